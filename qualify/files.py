@@ -19,7 +19,7 @@ MAX_DOCUMENT_CHARS = 64 * 2**20
 
 
 def bundled(name: str) -> Path:
-    """The folder `checks` or `reports`: inside the package when installed, beside it in a checkout."""
+    """A folder such as `checks` or `reports`: inside the package when installed, beside it in a checkout."""
     package = Path(__file__).resolve().parent
     installed = package / "_bundled" / name
     return installed if installed.is_dir() else package.parent / name

@@ -2,6 +2,8 @@ import importlib.metadata
 import multiprocessing
 import os
 import shutil
+import sys
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -43,9 +45,9 @@ def _own_settings(tmp_path_factory):
 @pytest.fixture(scope="session")
 def need():
     """The path of a program, or a skip."""
-    return lambda program: (
-        shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin") or pytest.skip(f"{program} is not installed")
-    )
+    folders = [os.environ["PATH"], "/usr/sbin", f"{sys.prefix}/bin", f"{sys.prefix}/kubernetes/bin"]
+    path = ":".join([*folders, *map(str, Path("/usr/lib/postgresql").glob("*/bin"))])
+    return lambda program: shutil.which(program, path=path) or pytest.skip(f"{program} is not installed")
 
 
 @pytest.fixture(scope="session")

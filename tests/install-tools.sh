@@ -1,9 +1,14 @@
 #!/bin/sh
 # Installs the system programs that the tests run. Where it cannot, those tests skip and say why.
+if ! command -v kube-apiserver >/dev/null && [ ! -x .venv/kubernetes/bin/kube-apiserver ]; then
+    micromamba create --quiet --yes --prefix "$PWD/.venv/kubernetes" --channel conda-forge kubernetes-server etcd >/dev/null ||
+        echo "Not installed: kube-apiserver and etcd, which need micromamba. The tests that need them will be skipped." >&2
+fi
+
 missing=""
 # Each is a program, with its Debian package where that has another name.
 for tool in g++ git chromium stressapptest memtester ssh:openssh-client sshd:openssh-server \
-    slurmctld slurmd srun:slurm-client munged:munge; do
+    slurmctld slurmd srun:slurm-client munged:munge pg_ctlcluster:postgresql; do
     PATH="$PATH:/usr/sbin" command -v "${tool%:*}" >/dev/null || missing="$missing ${tool#*:}"
 done
 [ -z "$missing" ] && exit 0
@@ -19,7 +24,7 @@ if [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
         for package in $missing; do  # nor at the next boot
             case $package in
                 openssh-server) systemctl disable ssh >/dev/null 2>&1 ;;
-                slurmctld | slurmd | munge) systemctl disable "$package" >/dev/null 2>&1 ;;
+                slurmctld | slurmd | munge | postgresql) systemctl disable "$package" >/dev/null 2>&1 ;;
             esac
         done
         exit 0

@@ -1,5 +1,7 @@
 """The `qualify` command. Each subcommand imports what it needs, so that a quick one stays quick."""
 
+import importlib
+import pkgutil
 import sys
 import traceback
 from typing import NoReturn
@@ -7,12 +9,17 @@ from typing import NoReturn
 import click
 
 from qualify import __version__
-from qualify.cli import gate, host, tools
 from qualify.model.errors import InputError, UnreachableError
 from qualify.report.summary import print_error
 
 
-@click.group(commands=[host.run, host.rack, host.member, host.capture, host.logs, gate.gate, *tools.COMMANDS])
+def _commands() -> list[click.Command]:
+    """Each module of this package lists its own in `COMMANDS`."""
+    modules = [importlib.import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
+    return [command for module in modules for command in getattr(module, "COMMANDS", ())]
+
+
+@click.group(commands=_commands())
 @click.version_option(__version__, prog_name="gpu-qualify")
 def cli() -> None:
     """Burn in and health-check GPU hosts, and gate their release.

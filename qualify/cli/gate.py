@@ -159,3 +159,6 @@ def _show(answers: Sequence["Answer"]) -> int:
     for answer in answers:
         click.echo(printable(f"{answer.host}  {answer.state}  {answer.message}"), err=answer.refused)
     return int(any(answer.refused for answer in answers))
+
+
+COMMANDS = [gate]

@@ -121,3 +121,6 @@ def logs(file: Path, since: str | None, as_json: bool) -> int:
     else:
         print_triage(verdict, findings, f"{file}: {len(findings)} finding{'s' * (len(findings) != 1)}")
     return verdict.exit_code
+
+
+COMMANDS = [run, rack, member, capture, logs]

@@ -1,4 +1,4 @@
-"""Commands around the main work: report, bench, demo and path."""
+"""Commands around the main work: bench, demo and path."""
 
 import importlib
 import json
@@ -9,33 +9,21 @@ from typing import TYPE_CHECKING
 import click
 
 from qualify import files, profiles
-from qualify.model.errors import InputError
 
 if TYPE_CHECKING:
     from qualify.bench.figures import Figure
 
+_SLOW_BENCHMARKS = ("watch", "fleet", "gate", "rollout", "sweep", "racks")
 # In this order, and each imported only when it is due: a child's peak memory is never less than its parent's.
-_BENCHMARKS = ("gpu", "steps", "cpu", "blame", "memory", "sweep", "racks")
-_SLOW_BENCHMARKS = ("sweep", "racks")
+_BENCHMARKS = ("gpu", "steps", "cpu", "blame", "memory", *_SLOW_BENCHMARKS)
 _PATHS = {
     "checks": files.bundled("checks"),
     "reports": files.bundled("reports"),
+    "deploy": files.bundled("deploy"),
+    "ansible": files.bundled("ansible"),
     "profiles": profiles.FOLDER,
     "schema": Path(files.__file__).parent / "model" / "record.schema.json",
 }
-
-
-@click.command()
-@click.argument("records", metavar="RECORD...", nargs=-1, required=True, type=click.Path(path_type=Path))
-@click.option("--out", metavar="FILE.html", required=True, type=click.Path(path_type=Path))
-def report(records: Sequence[Path], out: Path) -> None:
-    """Write one HTML page for one or more run records."""
-    from qualify.report.html import render_report
-
-    if out.suffix == ".json" or out.resolve() in [record.resolve() for record in records]:
-        raise InputError(f"--out {out} could overwrite a record; name an .html file")
-    files.write_output(out, render_report([files.read_record(record) for record in records]))
-    click.echo(out)
 
 
 @click.command()
@@ -43,7 +31,7 @@ def report(records: Sequence[Path], out: Path) -> None:
     "--only",
     type=click.Choice(_BENCHMARKS),
     multiple=True,
-    help="Only these groups of figures. The sweeps of simulated hosts and racks are slow, and run only if named.",
+    help="Only these groups of figures. Those from watch on are slow, and run only if named.",
 )
 @click.option("--replay", metavar="PATH", type=click.Path(path_type=Path, exists=True), help="A capture to time.")
 @click.option("--out", metavar="FILE", type=click.Path(path_type=Path), help="Also write the figures there, as JSON.")
@@ -86,8 +74,8 @@ def demo(out: Path | None) -> int:
 @click.command()
 @click.argument("what", type=click.Choice(list(_PATHS)))
 def path(what: str) -> None:
-    """Print where the checks, report templates, profiles or the record's JSON Schema are installed."""
+    """Print where the checks, templates, hooks and units, playbooks, profiles or the record's schema are installed."""
     click.echo(_PATHS[what])
 
 
-COMMANDS = [report, bench, demo, path]
+COMMANDS = [bench, demo, path]

@@ -44,6 +44,8 @@ OPTIONS = (
     Option("--storage-size", "SIZE", "The checkpoint's size, such as 500MB or 64GB."),
     Option("--checks", "DIR", "A folder of the site's own checks, run with the built-in ones.", "append"),
     Option("--host", "NAME", "The host's name in the record."),
+    Option("--run-token", "TOKEN", "From `qualify gate token`: proves to the gate when the run began."),
+    Option("--job-id", "ID", "The scheduler's job that this run is for, kept in the record."),
     Option("--out", "DIR", "Receives record.json, junit.xml and report.html."),
     Option("--json", "", "Print the record, and nothing else, on stdout.", "store_true"),
     Option("--replay", "PATH", "Read a file from `nvidia-smi -q -x`, or a folder from `qualify capture`."),
@@ -71,6 +73,8 @@ class RunOptions:
     since: datetime | None = None
     checks: tuple[Path, ...] = ()
     host: str | None = None
+    run_token: str | None = None
+    job_id: str | None = None
     out: Path | None = None
     json: bool = False
     replay: Path | None = None
@@ -121,7 +125,7 @@ def parse_options(given: Mapping[str, Any], *, stop_early: bool = False, in_a_ra
     for flag in ("--sweep-in-phase", "--leak-waiver"):
         if given[_NAMES[flag]] and not (given["steps_at"] or in_a_rack):
             raise InputError(f"{flag} needs --steps-at")
-    for flag in ("--host", "--leak-waiver"):
+    for flag in ("--host", "--leak-waiver", "--run-token", "--job-id"):
         if not (text := given[_NAMES[flag]] or "").isprintable():
             raise InputError(f"{flag} {text!r} has characters that cannot be printed")
     checks = tuple(Path(folder) for folder in given["checks"] or ())
@@ -136,6 +140,8 @@ def parse_options(given: Mapping[str, Any], *, stop_early: bool = False, in_a_ra
         since=parse_since(given["since"]) if given["since"] else None,
         checks=checks,
         host=given["host"],
+        run_token=given["run_token"],
+        job_id=given["job_id"],
         out=Path(given["out"]) if given["out"] else None,
         json=bool(given["json"]),
         replay=Path(given["replay"]) if given["replay"] else None,

@@ -60,6 +60,8 @@ class Recorder:
             verdict=verdict_of(findings, incomplete=bool(unfinished) or Outcome.ERROR in outcomes or no_evidence),
             unfinished=unfinished,
             suite_version=__version__,
+            run_token=self._options.run_token,
+            job_id=self._options.job_id,
             driver=known(host.before.driver),
             gpus=tuple(map(identity_of, host.before.gpus)),
             checks=checks,

@@ -88,6 +88,41 @@ class Gpu(Frozen):
     firmware: Firmware = Firmware()
 
 
+class Component(Frozen):
+    """The version of one piece of firmware or system software. `component` is its name in a manifest, such as `bmc`.
+
+    `item` tells several on one part apart, and `target` is the Redfish inventory entry that an update is aimed at.
+    """
+
+    component: str
+    part: str
+    version: str
+    item: str | None = None
+    target: str | None = None
+
+
+class ManifestUse(Frozen):
+    """The manifest that a run was gated on. `sha256` is of its meaning, not of its bytes. `bundle` is the match."""
+
+    name: str
+    sha256: str
+    bundle: str | None = None
+    status: Literal["approved", "deprecated", "blocked"] | None = None
+
+
+class Equipment(Frozen):
+    """A part that a BMC reports on. `health` is Redfish's word: OK, Warning or Critical."""
+
+    part: str
+    kind: Literal["system", "shelf", "psu", "battery", "cdu", "pump", "leak-detector", "switch"]
+    name: str | None = None
+    manufacturer: str | None = None
+    model: str | None = None
+    serial: str | None = None
+    state: str | None = None
+    health: str | None = None
+
+
 class ChangedLimit(Frozen):
     """A figure that differs from the built-in plan's or profile's. One that cuts the run short is a gap."""
 
@@ -193,7 +228,12 @@ class RunRecord(Frozen):
     verdict: Verdict
     unfinished: str | None = Field(default=None, description="Where and why the run stopped, if not at its end.")
     suite_version: str = ""
+    run_token: str | None = Field(default=None, description="What the gate issued at the start of the run.")
+    job_id: str | None = Field(default=None, description="The scheduler's job that the run was for, or interrupted.")
     driver: str | None = None
+    firmware: tuple[Component, ...] = ()
+    manifest: ManifestUse | None = None
+    equipment: tuple[Equipment, ...] = ()
     gpus: tuple[Gpu, ...]
     checks: tuple[CheckResult, ...]
     findings: tuple[Finding, ...]

@@ -76,6 +76,8 @@ class RackRecorder:
             ),
             unfinished=unfinished,
             suite_version=__version__,
+            run_token=run.run_token,
+            job_id=run.job_id,
             driver=", ".join(sorted(drivers)) or None,
             gpus=tuple(identity_of(gpu).model_copy(update={"part": part}) for part, gpu in rack.roster.gpus.items()),
             checks=checks,
