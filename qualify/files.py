@@ -40,11 +40,11 @@ def open_text(path: Path) -> Iterator[TextIO]:
         raise InputError(f"{path}: {error.strerror or error}") from error
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, most_chars: int = MAX_DOCUMENT_CHARS) -> str:
     with open_text(path) as stream:
-        text = stream.read(MAX_DOCUMENT_CHARS + 1)
-    if len(text) > MAX_DOCUMENT_CHARS:
-        raise InputError(f"{path}: larger than the limit of {MAX_DOCUMENT_CHARS // 2**20} MiB")
+        text = stream.read(most_chars + 1)
+    if len(text) > most_chars:
+        raise InputError(f"{path}: larger than the limit of {most_chars // 2**20} MiB")
     return text
 
 

@@ -1,6 +1,7 @@
 """The errors that end a command with one message, and no traceback."""
 
 from pydantic import ValidationError
+from pydantic_core import ErrorDetails
 
 
 class InputError(Exception):
@@ -11,10 +12,15 @@ class UnreachableError(Exception):
     """Something that the command needs does not answer. The exit code is 3."""
 
 
-def explain(error: ValidationError) -> str:
-    """The first thing wrong with a document. An unknown key comes first: a typo also causes missing ones."""
+def first_problem(error: ValidationError) -> ErrorDetails:
+    """An unknown key comes first: a typo also causes missing ones."""
     problems = error.errors()
-    problem = next((p for p in problems if p["type"] == "extra_forbidden"), problems[0])
+    return next((p for p in problems if p["type"] == "extra_forbidden"), problems[0])
+
+
+def explain(error: ValidationError) -> str:
+    """The first thing wrong with a document."""
+    problem = first_problem(error)
     where = ".".join(str(step) for step in problem["loc"])
     if problem["type"] == "extra_forbidden":
         return f"unknown key {where}"

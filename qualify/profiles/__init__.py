@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from pydantic import ValidationError
 
 from qualify.files import read_text
-from qualify.model.errors import InputError, explain
+from qualify.model.errors import InputError
 from qualify.model.profile import Limit, Profile
 from qualify.model.readings import GpuReading, known
 from qualify.model.record import ChangedLimit
+from qualify.yaml_file import YamlFile, read_yaml
 
 FOLDER = Path(__file__).parent
 PLATFORMS = tuple(sorted(path.stem for path in FOLDER.glob("*.yaml")))
@@ -66,7 +66,7 @@ def _load(path: Path, children: tuple[Path, ...]) -> Profile:
     """The result's `extends` names its nearest built-in ancestor."""
     if path.resolve() in children:
         raise InputError(f"{path}: the profile extends itself")
-    own = _parse(path)
+    own = (file := _parse(path)).content
     inherited: dict[str, Any] = {}
     ancestor = None
     if path != FOLDER / f"{GENERIC}.yaml":
@@ -77,10 +77,7 @@ def _load(path: Path, children: tuple[Path, ...]) -> Profile:
             parent = _load(_locate(parent_name, path.parent), (*children, path.resolve()))
             ancestor = parent.name if parent.name in PLATFORMS else parent.extends
         inherited = parent.model_dump()
-    try:
-        return Profile.model_validate(_merge(inherited, {"name": path.stem, **own, "extends": ancestor}))
-    except ValidationError as error:
-        raise InputError(f"{path}: {explain(error)}") from error
+    return file.validate(Profile, _merge(inherited, {"name": path.stem, **own, "extends": ancestor}))
 
 
 def _merge(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
@@ -93,27 +90,9 @@ def _merge(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
-class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, where YAML would silently drop the first of two `limits:` blocks."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-
-def _parse(path: Path) -> dict[str, Any]:
-    try:
-        document = yaml.load(read_text(path), _QUICK_LOADER if path.parent == FOLDER else _Loader)
-    except yaml.MarkedYAMLError as error:
-        line = f" line {error.problem_mark.line + 1}:" if error.problem_mark else ""
-        raise InputError(f"{path}:{line} {error.problem}") from error
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise InputError(f"{path}: not YAML: {str(error).splitlines()[0]}") from error
-    if not isinstance(document, dict):
+def _parse(path: Path) -> YamlFile:
+    if path.parent == FOLDER:
+        return YamlFile(path, yaml.load(read_text(path), _QUICK_LOADER), {})
+    if not isinstance((file := read_yaml(path)).content, dict):
         raise InputError(f"{path}: not a profile: expected keys such as `extends` and `limits`")
-    return document
+    return file

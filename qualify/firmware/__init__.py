@@ -1,0 +1,1 @@
+"""Firmware: the manifest, a host's inventory, and how the two compare."""

@@ -1,0 +1,110 @@
+"""The manifest: which bundles of firmware are approved, deprecated or blocked, and the images that install them."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, StringConstraints
+
+from qualify.firmware import versions
+from qualify.model.profile import Profile, Section
+from qualify.profiles import PLATFORMS
+from qualify.yaml_file import read_yaml
+
+COMPONENTS = ("driver", "gpu.vbios", "gpu.inforom", "gpu.gsp", "nic", "kernel", "bmc", "bios", "nvswitch", "psu")
+# In a domain that spans hosts, these are the rack's and no host's.
+SHARED = ("nvswitch", "psu")
+
+Text = Annotated[str, StringConstraints(strip_whitespace=True)]
+_listed = BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given or ""])
+_lowered = BeforeValidator(lambda given: given.strip().lower() if isinstance(given, str) else given)
+Status = Literal["approved", "deprecated", "blocked"]
+Activation = Literal["none", "bmc-reset", "reboot", "power-cycle"]
+
+
+class Image(Section):
+    """What installs a component. `file` is relative to the manifest. `item` picks one of a part's several."""
+
+    component: Text
+    file: Text = Field(min_length=1)
+    sha256: Annotated[str, _lowered, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+    activation: Annotated[Activation, _lowered] = "power-cycle"
+    item: Text | None = None
+    command: tuple[str, ...] = ()
+    targets: tuple[Text, ...] | None = None
+
+
+class Bundle(Section):
+    """Each component has the rules of which its version must satisfy one. With no `platforms`, it is for all."""
+
+    name: Text = Field(min_length=1)
+    status: Annotated[Status, _lowered]
+    reason: Text | None = None
+    platforms: Annotated[tuple[Text, ...], _listed] = ()
+    components: dict[str, Annotated[tuple[Text, ...], _listed, Field(min_length=1)]] = Field(min_length=1)
+    images: tuple[Image, ...] = ()
+
+    def allows(self, component: str, version: str) -> bool:
+        return any(versions.satisfies(component, version, rule) for rule in self.components[component])
+
+    def wants(self, component: str) -> str:
+        return " or ".join(self.components[component])
+
+
+class Manifest(Section):
+    name: Text = ""
+    description: str | None = None
+    bundles: tuple[Bundle, ...] = Field(min_length=1)
+
+    @property
+    def sha256(self) -> str:
+        """Of what decides a verdict, so that a comment, a reason or the way that the file was saved changes nothing."""
+        deciding = [bundle.model_dump(mode="json", exclude={"reason", "images"}) for bundle in self.bundles]
+        return hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()
+
+    def bundles_for(self, platform: str) -> list[Bundle]:
+        return [bundle for bundle in self.bundles if not bundle.platforms or platform in bundle.platforms]
+
+
+def platform_of(profile: Profile) -> str:
+    """A site's profile is of the built-in platform that it extends."""
+    return profile.name if profile.name in PLATFORMS else profile.extends or "generic"
+
+
+def load_manifest(path: Path | str) -> Manifest:
+    file = read_yaml(path := Path(path), as_text=True)
+    if not isinstance(file.content, dict):
+        raise file.complaint((), "not a manifest: expected the key `bundles`")
+    manifest = file.validate(Manifest, {"name": path.name, **file.content})
+    for number, bundle in enumerate(manifest.bundles):
+        earlier = [other for other in manifest.bundles[:number] if other.name == bundle.name]
+        if problem := next(iter(_problems(bundle, earlier)), None):
+            raise file.complaint(("bundles", number, *problem[0]), problem[1])
+    return manifest
+
+
+def _problems(bundle: Bundle, namesakes: list[Bundle]) -> list[tuple[tuple[Any, ...], str]]:
+    """A name that matches nothing would silently disarm a blocked bundle, so each is checked."""
+    problems: list[tuple[tuple[Any, ...], str]] = [
+        (("platforms", index), f"no platform {name!r}; choose from {', '.join(PLATFORMS)}")
+        for index, name in enumerate(bundle.platforms)
+        if name not in PLATFORMS
+    ]
+    if any(set(other.platforms or PLATFORMS) & set(bundle.platforms or PLATFORMS) for other in namesakes):
+        problems.append((("name",), f"there is a bundle {bundle.name} already"))
+    for component, rules in bundle.components.items():
+        if component not in COMPONENTS:
+            problems.append(
+                (("components", component), f"no component {component!r}; choose from {', '.join(COMPONENTS)}")
+            )
+        for index, rule in enumerate(rules):
+            try:
+                versions.vouch(component, rule)
+            except ValueError as error:
+                problems.append((("components", component, index), f"{component}: {error if rule else 'no version'}"))
+    return problems + [
+        (("images", index), f"the image is for {image.component!r}, which is not among the bundle's components")
+        for index, image in enumerate(bundle.images)
+        if image.component not in bundle.components
+    ]
