@@ -101,7 +101,12 @@ class LinkLedger:
 
 
 def carried_anything(before: Counters, after: Counters) -> bool:
-    return any(sent_bytes(before.get(gpu, ()), links) for gpu, links in after.items())
+    """Whether every GPU with a link up has counted more than housekeeping."""
+    return all(
+        sent_bytes(before.get(gpu, ()), links) > _IDLE_BYTES * len(links)
+        for gpu, links in after.items()
+        if any(link.up for link in links)
+    )
 
 
 def sent_bytes(before: Sequence[Link], after: Sequence[Link]) -> int:

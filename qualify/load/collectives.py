@@ -1,16 +1,18 @@
 """NCCL, through CuPy."""
 
 import os
+import socket
 import threading
 import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from qualify.load.device import Collective, DeviceError, SetupError, Team
+from cupy.cuda import runtime
+
+from qualify.load.device import Collective, SetupError, Team
 from qualify.load.orders import Pacer
 
-_CUDA_FAILED = 1  # any other status may come from a peer, the network or IMEX
 _OVER_NICS = {
     "NCCL_NET": "IB",
     "NCCL_P2P_DISABLE": "1",
@@ -24,7 +26,6 @@ class Communicator:
     """NCCL reads its settings once, so a process can have only one. Killing the process is what ends it."""
 
     def __init__(self, team: Team, pacer: Pacer) -> None:
-        os.environ["NCCL_COMM_ID"] = team.address  # the first rank listens there, so no id has to be passed around
         os.environ.setdefault("NCCL_SOCKET_RETRY_CNT", "60")  # three minutes for it to start
         if team.nics:
             os.environ.update(_OVER_NICS, NCCL_IB_HCA="=" + ",".join(team.nics))
@@ -34,7 +35,12 @@ class Communicator:
             raise SetupError("NCCL cannot be loaded; the CUDA extras install it")
         self._nccl, self._rank, self._ranks = nccl, team.rank, len(team.hosts)
         with _waiting(pacer, team.within_s), self._classified_errors():
-            self._comm = nccl.NcclCommunicator(self._ranks, nccl.get_unique_id(), team.rank)
+            # The first rank listens at NCCL_COMM_ID, so no id has to be passed around. But NCCL's first call also
+            # takes its own interface from that address's subnet, and on a routed network no other host has one there.
+            for address in (_own_end(team.address), team.address):
+                os.environ["NCCL_COMM_ID"] = address
+                identity = nccl.get_unique_id()
+            self._comm = nccl.NcclCommunicator(self._ranks, identity, team.rank)
 
     def enqueue(self, collective: Collective, stream: int) -> None:
         nccl, comm, rank, ranks = self._nccl, self._comm, self._rank, self._ranks
@@ -58,10 +64,23 @@ class Communicator:
 
     @contextmanager
     def _classified_errors(self) -> Iterator[None]:
+        """Even NCCL's "unhandled CUDA error" may come from IMEX or the fabric manager, so the GPU itself is asked."""
         try:
             yield
         except self._nccl.NcclError as error:
-            raise (DeviceError if error.status == _CUDA_FAILED else SetupError)(str(error)) from error
+            runtime.memGetInfo()  # after a fault, every call raises it
+            raise SetupError(str(error)) from error
+
+
+def _own_end(address: str) -> str:
+    """This host's address on the route to `host:port`. Connecting a datagram socket sends nothing."""
+    host, _, port = address.rpartition(":")
+    try:
+        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+            probe.connect((host, int(port)))
+            return f"{probe.getsockname()[0]}:{port}"
+    except OSError:
+        return address
 
 
 @contextmanager

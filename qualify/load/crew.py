@@ -27,6 +27,8 @@ class ProcessCrew:
             variables = {
                 "CUDA_VISIBLE_DEVICES": self._uuids.get(part, ""),  # CUDA's ordinals are not NVML's indices
                 "CUDA_MPS_PIPE_DIRECTORY": os.devnull,  # an MPS server would share, and outlive, our work
+                "CUDA_LAUNCH_BLOCKING": "0",  # left over from debugging, it would make every GPU slow
+                "CUPY_CUDA_PER_THREAD_DEFAULT_STREAM": "0",  # work must go to the stream that its events are on
                 "OPENBLAS_NUM_THREADS": "1",  # NumPy's threads would only slow the start
             }
             board = self._boards[part] = Board()

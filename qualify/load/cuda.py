@@ -41,11 +41,10 @@ _STREAM = 0  # the default stream, which CuPy's launches and its cuBLAS calls us
 _BATCH_S = 0.2  # work between two waits: long enough to hide the wait, short enough for a heartbeat
 _GOVERNED_BATCH_S = 0.02  # short, so that a supply's capacitors smooth the rests
 _RESYNC_S = 1.0  # two crystals part by up to 100 us in this time
-_OUT_OF_MEMORY = 2
-_NO_PATH = {1, 101, 217, 400, 711, 801}  # an invalid value, device or handle; no peer access, or too many peers
-# Runtime and driver statuses that say nothing about the GPU: no memory, a stub or old driver, exclusive use, no
-# device, a cubin that does not fit, the fabric not ready, mismatched driver parts, and MPS.
-_SETUP_STATUSES = {_OUT_OF_MEMORY, 34, 35, 36, 46, 100, 101, 200, 209, 222, *range(800, 811)}
+_OUT_OF_MEMORY, _UNKNOWN = 2, 999
+# The runtime's and the driver's statuses that a GPU causes: uncorrectable ECC and NVLink errors, a contained one, a
+# kernel that went astray, and what a GPU that has gone leaves. Any other is of the set-up, or of our call.
+_FAULTS = {214, 220, 226, 700, 702, *range(714, 720), _UNKNOWN}
 
 
 @contextmanager
@@ -54,7 +53,7 @@ def classified_errors() -> Iterator[None]:
     try:
         yield
     except (runtime.CUDARuntimeError, driver.CUDADriverError) as error:
-        raise (SetupError if error.status in _SETUP_STATUSES else DeviceError)(str(error)) from error
+        raise (DeviceError if error.status in _FAULTS else SetupError)(str(error)) from error
     except cublas.CUBLASError as error:
         raise (SetupError if error.status in CUBLAS_SETUP_STATUSES else DeviceError)(str(error)) from error
 
@@ -65,7 +64,12 @@ class CudaDevice:
     def __init__(self, pacer: Pacer | None = None) -> None:
         self._pacer = pacer or Pacer()
         self.orders, self.idle, self.now_s = self._pacer.orders, self._pacer.idle, time.monotonic
-        runtime.setDevice(0)
+        try:
+            runtime.setDevice(0)
+        except runtime.CUDARuntimeError as error:
+            if error.status != _UNKNOWN:
+                raise
+            raise SetupError(f"CUDA does not start ({error}); see that /dev/nvidia-uvm can be opened") from error
         properties = runtime.getDeviceProperties(0)
         architecture = 10 * properties["major"] + properties["minor"]
         self._module = Module()
@@ -130,7 +134,7 @@ class CudaDevice:
         try:
             buffer = Buffer(runtime.ipcOpenMemHandle(handle, runtime.cudaIpcMemLazyEnablePeerAccess), nbytes)
         except runtime.CUDARuntimeError as error:
-            if error.status not in _NO_PATH:
+            if error.status in _FAULTS or error.status == _OUT_OF_MEMORY:
                 raise
             return None
         self._releases[buffer] = runtime.ipcCloseMemHandle

@@ -18,7 +18,7 @@ MAX_ERRORS = 16
 ROW_WORDS = 8
 LANES = 32
 
-CUBLAS_SETUP_STATUSES = {3, 8, 15}  # no memory, an architecture or a function that it does not support
+CUBLAS_SETUP_STATUSES = {3, 7, 8, 15}  # no memory; a value, an architecture or a function that it does not support
 
 Words = NDArray[np.uint64]
 

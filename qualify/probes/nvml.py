@@ -1,11 +1,12 @@
 """Reads one GPU through pynvml. Any call may hang, so only `nvml_server` uses this, in a process of its own."""
 
 import ctypes
+import re
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import pynvml as nv
 
@@ -88,6 +89,19 @@ _FABRIC_SUMMARIES = {
 }
 
 
+class _MovedFields(NamedTuple):
+    hw_thermal: int
+    power_brake: int
+    smoothing: int
+    smoothing_floor: int
+
+
+def _moved_fields(driver: str) -> _MovedFields:
+    """Drivers from 575 until 580.82 number these fields in another way, and pynvml knows only its own driver's."""
+    version = tuple(map(int, re.findall(r"\d+", driver)))
+    return _MovedFields(252, 253, 256, 260) if (575,) <= version < (580, 82) else _MovedFields(270, 271, 251, 255)
+
+
 class GpuFault(Exception):
     def __init__(self, fault: Fault) -> None:
         self.fault = fault
@@ -109,8 +123,8 @@ def _missing(error: Any, *, vital: bool = False) -> Missing:
 class NvmlGpu:
     """Each method raises `GpuFault` if the GPU as a whole has failed."""
 
-    def __init__(self, index: int) -> None:
-        self._part = f"gpu{index}"
+    def __init__(self, index: int, driver: str) -> None:
+        self._part, self._moved = f"gpu{index}", _moved_fields(driver)
         try:
             self._handle = nv.nvmlDeviceGetHandleByIndex(index)
         except nv.NVMLError as error:
@@ -224,7 +238,7 @@ class NvmlGpu:
         return _then(self._ask(query), lambda milliwatts: milliwatts / 1000)
 
     def _power_floor_w(self) -> Any:
-        enabled, floor_w = self._fields([nv.NVML_FI_PWR_SMOOTHING_ENABLED, nv.NVML_FI_PWR_SMOOTHING_APPLIED_TMP_FLOOR])
+        enabled, floor_w = self._fields([self._moved.smoothing, self._moved.smoothing_floor])
         return _then(enabled, lambda on: _then(floor_w, float) if on else Missing("unsupported", "smoothing is off"))
 
     def _thermal(self) -> Thermal:
@@ -263,12 +277,7 @@ class NvmlGpu:
         mask = self._ask(nv.nvmlDeviceGetCurrentClocksEventReasons)
         if isinstance(mask, Missing):
             mask = self._ask(nv.nvmlDeviceGetCurrentClocksThrottleReasons)
-        thermal_ns, brake_ns = self._fields(
-            [
-                nv.NVML_FI_DEV_CLOCKS_EVENT_REASON_HW_THERM_SLOWDOWN,
-                nv.NVML_FI_DEV_CLOCKS_EVENT_REASON_HW_POWER_BRAKE_SLOWDOWN,
-            ]
-        )
+        thermal_ns, brake_ns = self._fields([self._moved.hw_thermal, self._moved.power_brake])
         return Clocks(
             sm_mhz=self._ask(nv.nvmlDeviceGetClockInfo, nv.NVML_CLOCK_SM),
             events=_then(mask, lambda bits: frozenset(name for name, bit in _CLOCK_EVENTS.items() if bits & bit)),

@@ -7,6 +7,8 @@ from qualify.model.readings import Fault, HostReading, Link, Missing, Sample
 
 # The server keeps the deadline for each GPU. This covers the server itself.
 _GRACE_S = 5.0
+# Links' counters take hundreds of queries, and a GPU that is still at them would pass for one that hangs.
+_LINKS_TAKE = 4
 
 
 class NvmlClient:
@@ -26,20 +28,20 @@ class NvmlClient:
         return self._request("sample") or {}
 
     def links(self) -> dict[str, tuple[Link, ...]]:
-        return self._request("links") or {}
+        return self._request("links", _LINKS_TAKE) or {}
 
     def close(self) -> None:
         end_all([self._server])
 
-    def _request(self, method: str) -> Any:
+    def _request(self, method: str, queries: int = 1) -> Any:
         if not self._started:
             self._started = True
             if (problem := self._receive(self._start_deadline_s)) is not None:
                 self._failure = HostReading(driver=problem)
         if self._failure:
             return None
-        self._server.send((method, self._query_deadline_s))
-        return self._receive(self._query_deadline_s + _GRACE_S)
+        self._server.send((method, queries * self._query_deadline_s))
+        return self._receive(queries * self._query_deadline_s + _GRACE_S)
 
     def _receive(self, deadline_s: float) -> Any:
         # Set first: an interrupt while waiting leaves the answer unread, and the next request would take it.

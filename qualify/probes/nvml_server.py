@@ -42,7 +42,7 @@ class _Gpus:
 
     def _open(self, index: int) -> NvmlGpu:
         if index not in self._opened:
-            gpu = NvmlGpu(index)
+            gpu = NvmlGpu(index, self.driver)
             self._identities[index] = gpu.address()
             self._identities[index] = gpu.identify(self._identities[index])
             self._opened[index] = gpu

@@ -47,15 +47,22 @@ def test_errors_from_upstream_blame_no_link_and_the_drivers_ber_is_unpacked(stan
         ({"link_bytes.3": 5}, None, 3, ("nvlink-untested", "gpu1")),
         ({"link_mb_s.3": 25000}, None, 1, ("nvlink-speed", "gpu1/link3")),
         ({}, "no-peer-access", 3, ("no-peer-access", "gpu1")),
+        ({}, "cannot-map", 3, ("no-peer-access", "gpu1")),
         ({}, "peer-flips", 1, ("nvlink-wrong-words", "gpu1")),
     ],
-    ids=["idle-link", "slow-link", "no-access", "wrong-data"],
+    ids=["idle-link", "slow-link", "no-access", "no-mapping", "wrong-data"],
 )
 def test_what_goes_wrong_between_gpus_is_laid_on_one_of_them(standin, values, trouble, status, finding):
     standin.with_gpus(3).set(1, **values)
     standin.trouble(1, trouble)
     result = standin.run("prejob", *PAIRS, *rated(standin))
     assert (result.status, [each[:2] for each in result.findings()]) == (status, [finding])
+
+
+def test_link_counters_that_take_longer_than_a_query_may_are_no_hang(standin):
+    standin.with_gpus(2, links="111", link_query_ms=400)
+    result = standin.run("prejob", *PAIRS, "--profile", standin.profile(query_s=1))
+    assert (result.findings(), {link["state"] for link in result.json["links"]}) == ([], {"clean"})
 
 
 def rack(standin, *options, hosts="localhost"):
@@ -83,11 +90,21 @@ def test_nccl_that_does_not_start_is_incomplete_and_the_rank_that_waited_is_not_
     assert (result.status, result.findings()) == (3, [("nccl-failed", "tray01", "reconfigure")])
 
 
+def answer_to(standin, **task):
+    line = standin.qualify("member", pack(Task(version=__version__, kind="team", host="a", **task))).stdout
+    return Answer.model_validate_json(line.splitlines()[-1].removeprefix(ANSWER))
+
+
+@pytest.mark.parametrize(("trouble", "blamed"), [("no-imex", False), ("nccl-meets-ecc", True)])
+def test_a_cuda_error_inside_nccl_is_laid_on_the_gpu_only_if_it_has_a_fault(standin, trouble, blamed):
+    standin.with_gpus(1).trouble(0, trouble)
+    answer = answer_to(standin, teams={"gpu0": Team(("a",), 0, "127.0.0.1:29600", 60)}, kinds=("shift",))
+    assert answer.troubles["gpu0"].failed == blamed
+
+
 def test_a_rail_is_kept_to_its_own_ports_and_gathers_in_rank_order(standin):
-    teams = {f"gpu{n}": Team(("a", "b"), n, "a:29600", 60, (f"mlx5_{n}:1",)) for n in range(2)}
-    task = Task(version=__version__, kind="team", host="a", teams=teams, kinds=("all-reduce", "all-gather"))
-    line = standin.with_gpus(2).qualify("member", pack(task)).stdout.splitlines()[-1]
-    results = Answer.model_validate_json(line.removeprefix(ANSWER)).results
+    teams = {f"gpu{n}": Team(("a", "b"), n, "127.0.0.2:29600", 60, (f"mlx5_{n}:1",)) for n in range(2)}
+    results = answer_to(standin.with_gpus(2), teams=teams, kinds=("all-reduce", "all-gather")).results
     assert [(list(own.bus_gb_s), own.wrong_words) for own in results.values()] == [
         (["all-reduce", "all-gather"], {})
     ] * 2

@@ -19,6 +19,7 @@ def all_gone(standin):
 
 
 def test_each_gpu_has_its_own_worker_and_the_record_is_whole(standin):
+    standin.environment |= {"CUDA_LAUNCH_BLOCKING": "1", "CUPY_CUDA_PER_THREAD_DEFAULT_STREAM": "1"}
     result = standin.with_gpus(3).run("prejob")
     assert (result.json["verdict"], result.json["whole"], result.json["source"]) == ("pass", True, "live")
     assert sorted(standin.workers()) == [uuid_of(index) for index in range(3)]
@@ -69,7 +70,13 @@ def test_of_two_gpus_a_known_answer_decides_or_both_are_named(standin, trouble, 
 
 @pytest.mark.parametrize(
     ("trouble", "words"),
-    [("no-cupy", "cuda13"), ("old-driver", "35"), ("stingy", "coverage"), ("slow-import", "did not start")],
+    [
+        ("no-cupy", "cuda13"),
+        ("old-driver", "35"),
+        ("no-uvm", "nvidia-uvm"),
+        ("stingy", "coverage"),
+        ("slow-import", "did not start"),
+    ],
 )
 def test_a_load_that_cannot_run_is_incomplete_and_blames_no_gpu(standin, trouble, words):
     standin.with_gpus(1).trouble(0, trouble)

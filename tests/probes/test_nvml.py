@@ -36,6 +36,15 @@ def test_every_reading_arrives_in_its_unit(standin):
     assert (gpu.chassis_serial, gpu.slot) == ("1820000000001", 25)
 
 
+@pytest.mark.parametrize(
+    ("driver", "early"), [("575.51.03", 1), ("580.65.06", 1), ("580.82.07", None), ("580.105.08", None)]
+)
+def test_fields_that_nvidia_renumbered_are_asked_for_by_the_drivers_own_ids(standin, driver, early):
+    standin.with_gpus(1, driver=driver, early_field_ids=early, power_brake_ns=5000, smoothing=1, floor_w=560)
+    (gpu,) = read(standin).gpus
+    assert (gpu.clocks.hw_thermal_us, gpu.clocks.power_brake_us, gpu.power.floor_w) == (7_000_000, 5, 560)
+
+
 @pytest.mark.parametrize("standin", ["old"], indirect=True)
 def test_an_old_driver_is_read_through_its_old_calls(standin):
     standin.with_gpus(

@@ -192,6 +192,7 @@ static int link_counter(nvmlDevice_t device, nvmlFieldValue_t* field) {
     };
     for (unsigned i = 0; i < sizeof counters / sizeof *counters; ++i) {
         if (counters[i].id != field->fieldId) continue;
+        if (field->fieldId == NVML_FI_DEV_NVLINK_COUNT_SYMBOL_ERRORS) usleep(1000 * number(device, "link_query_ms"));
         char own[64];
         struct timespec now;
         snprintf(own, sizeof own, "%s.%u", counters[i].name, field->scopeId);
@@ -206,6 +207,12 @@ static int link_counter(nvmlDevice_t device, nvmlFieldValue_t* field) {
     return 0;
 }
 
+// The ids of the headers that came with drivers 575.51 and 580.65, as today's. The five that are now last came first.
+static unsigned todays_id(nvmlDevice_t device, unsigned id) {
+    if (!text(device, "early_field_ids") || id < 251 || id > 273) return id;
+    return id < 256 ? id + 18 : id - 5;
+}
+
 nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldValue_t* fields) {
     ENTER(device)
     for (nvmlFieldValue_t* field = fields; field < fields + count; ++field) {
@@ -213,7 +220,7 @@ nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldV
         field->valueType = NVML_VALUE_TYPE_UNSIGNED_INT;
         field->value.ullVal = 0xDEADBEEFDEADBEEF;  // a reader that ignores the type or the return code gets this
         if (link_counter(device, field)) continue;
-        switch (field->fieldId) {
+        switch (todays_id(device, field->fieldId)) {
 #ifndef OLD_DRIVER
             case NVML_FI_DEV_NVLINK_GET_STATE:
                 field->nvmlReturn = link_state(device, field->scopeId, &field->value.uiVal);

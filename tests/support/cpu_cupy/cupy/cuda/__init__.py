@@ -36,6 +36,7 @@ if TROUBLE == "bad-sm":
     kernels.faults.bad_unit, kernels.faults.bad_sm = UNITS.index("fp64"), SMS[1]
 kernels.faults.idle_sms = TROUBLE == "idle-sm"
 _allocations, _pinned, _opened = {}, {}, {}
+_SETTINGS_THAT_SPOIL_TIMING = ("CUDA_LAUNCH_BLOCKING", "CUPY_CUDA_PER_THREAD_DEFAULT_STREAM")
 _events = []
 _state = {"clock_s": 0.0, "gemms": 0, "shared_bytes": 48 * 1024}
 
@@ -132,6 +133,9 @@ class runtime:
         (_FOLDER / f"worker-{_UUID}.pid").write_text(str(os.getpid()))
         if TROUBLE == "old-driver":
             raise runtime.CUDARuntimeError(35)
+        if TROUBLE == "no-uvm":
+            raise runtime.CUDARuntimeError(999)
+        assert all(os.environ.get(name, "0") == "0" for name in _SETTINGS_THAT_SPOIL_TIMING)
 
     def getDeviceProperties(device):
         major = {"volta": 7, "blackwell": 10, "no-fp4": 10}.get(TROUBLE, 9)
@@ -145,6 +149,8 @@ class runtime:
         }
 
     def memGetInfo():
+        if sticky := _state.get("sticky"):
+            raise runtime.CUDARuntimeError(sticky)
         return MEMORY_BYTES - sum(map(len, _allocations.values())), MEMORY_BYTES
 
     def malloc(size):
@@ -175,8 +181,8 @@ class runtime:
 
     def ipcOpenMemHandle(handle, flags):
         assert flags == runtime.cudaIpcMemLazyEnablePeerAccess and f"-{os.getpid()}-".encode() not in handle
-        if TROUBLE == "no-peer-access":
-            raise runtime.CUDARuntimeError(217)
+        if status := {"no-peer-access": 217, "cannot-map": 205}.get(TROUBLE):
+            raise runtime.CUDARuntimeError(status)
         block = np.memmap(_FOLDER / handle.decode(), np.uint8)
         _opened[block.ctypes.data] = block
         return block.ctypes.data
@@ -270,6 +276,9 @@ class nccl:
         pass
 
     def get_unique_id():
+        """Each host is in a subnet of its own, and the first call needs an interface in that of the address."""
+        if not _state.setdefault("nccl_from", os.environ["NCCL_COMM_ID"]).startswith("127.0.0.1:"):
+            raise nccl.NcclError(2)
         return os.environ["NCCL_COMM_ID"].encode()
 
     def groupStart():
@@ -282,7 +291,10 @@ class nccl:
     class NcclCommunicator:
         def __init__(self, ndev, commId, rank, config=None):
             if TROUBLE == "no-imex":
-                raise nccl.NcclError(2)
+                raise nccl.NcclError(1)
+            if TROUBLE == "nccl-meets-ecc":
+                _state["sticky"] = 214
+                raise nccl.NcclError(1)
             self._ranks, self._rank, self._name, self._counts = ndev, rank, commId.decode(), Counter()
             (_FOLDER / f"nccl-settings-{_UUID}").write_text(json.dumps(dict(os.environ)))
 
