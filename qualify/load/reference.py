@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,20 +11,49 @@ from qualify.load.device import MAX_ERRORS, GemmShape, Words
 from qualify.load.patterns import ONES, Kind
 
 _U = np.uint64
-_POISON = np.array([ONES], _U)  # for every word
+
+
+class Recipe(NamedTuple):
+    """Words that are only worked out if they are looked at. Equal recipes give equal words."""
+
+    make: Callable[..., Words]
+    arguments: tuple[object, ...]
+
+
+Content = Words | Recipe
 
 
 class Memory:
-    """A buffer's words. Kernels reach them through `load` and `store`, where a simulated fault can act."""
+    """A buffer's words. Kernels reach them through `fetch` and `store`, where a simulated fault can act."""
 
     def __init__(self, nbytes: int) -> None:
-        self.words: Words = np.zeros(nbytes // 8, _U)
+        self.count = nbytes // 8
+        self._content: Content = Recipe(np.zeros, (self.count, _U))
+
+    @property
+    def words(self) -> Words:
+        """The cells themselves, which may be written to."""
+        if isinstance(self._content, Recipe):
+            self._content = np.require(_worked_out(self._content), requirements="CW")
+        return self._content
+
+    def fetch(self) -> Content:
+        return self._content
 
     def load(self) -> Words:
-        return self.words
+        return _worked_out(self.fetch())
 
-    def store(self, values: Words) -> None:
-        self.words[:] = values
+    def store(self, values: Content) -> None:
+        self._content = values if isinstance(values, Recipe) else values.copy()
+
+
+def _worked_out(content: Content) -> Words:
+    return content.make(*content.arguments) if isinstance(content, Recipe) else content
+
+
+def _read_only(words: Words) -> Words:
+    words.flags.writeable = False
+    return words
 
 
 def mix(x: Words) -> Words:
@@ -39,11 +69,9 @@ def random_words(first_vec: int, count: int, seed: int) -> Words:
     words[::2] = high = mix(np.arange(first_vec, first_vec + count // 2, dtype=_U) + _U(seed))
     high *= _U(0xCA5A826395121157)
     words[1::2] = high ^ (high >> _U(32))
-    words.flags.writeable = False
-    return words
+    return _read_only(words)
 
 
-@lru_cache(maxsize=2)  # what one pass writes, the next expects
 def _pattern(base: int, count: int, kind: int, seed: int, flip: int) -> Words:
     if kind == Kind.RANDOM:
         return random_words(base // 16, count, seed) ^ _U(flip)
@@ -53,8 +81,11 @@ def _pattern(base: int, count: int, kind: int, seed: int, flip: int) -> Words:
     return np.tile(np.array([lanes << (base // 8 + word + seed) % 32 ^ flip for word in range(32)], _U), count // 32)
 
 
-def _verify(memory: Memory, base: int, expected: Words, log: Memory) -> None:
-    got = memory.load()
+def _verify(memory: Memory, base: int, wanted: Content, log: Memory) -> None:
+    held = memory.fetch()
+    if isinstance(held, Recipe) and isinstance(wanted, Recipe) and held == wanted:
+        return
+    got, expected = _worked_out(held), _worked_out(wanted)
     if not (differs := got != expected).any():
         return
     wrong = np.flatnonzero(differs)
@@ -79,44 +110,60 @@ def sweep(
 ) -> None:
     """All words are read before any is written, so the direction makes no difference here."""
     if old_kind != Kind.NOTHING:
-        _verify(memory, base, _pattern(base, len(memory.words), old_kind, old_seed, old_flip), log)
+        _verify(memory, base, Recipe(_pattern, (base, memory.count, old_kind, old_seed, old_flip)), log)
     if new_kind != Kind.NOTHING:
-        memory.store(_pattern(base, len(memory.words), new_kind, new_seed, new_flip))
+        memory.store(Recipe(_pattern, (base, memory.count, new_kind, new_seed, new_flip)))
 
 
 def fill_random(out: Memory, seed: int, keep: int, fixed: int) -> None:
-    words = random_words(0, len(out.words), seed) & _U(keep)
-    words |= _U(fixed)
-    out.store(words)
+    out.store(Recipe(_masked, (out.count, seed, keep, fixed)))
+
+
+def _masked(count: int, seed: int, keep: int, fixed: int) -> Words:
+    return random_words(0, count, seed) & _U(keep) | _U(fixed)
 
 
 def repeat_table(out: Memory, width: int, table: Memory, table_rows: int, table_width: int) -> None:
-    row, column = np.divmod(np.arange(len(out.words) // 2), width)
-    out.store(table.load().reshape(-1, 2)[row % table_rows * table_width + column % table_width].ravel())
+    out.store(Recipe(_repeated, (out.count, width, _as_recipe(table), table_rows, table_width)))
+
+
+def _repeated(count: int, width: int, table: Recipe, table_rows: int, table_width: int) -> Words:
+    row, column = np.divmod(np.arange(count // 2), width)
+    return _worked_out(table).reshape(-1, 2)[row % table_rows * table_width + column % table_width].ravel()
+
+
+def _as_recipe(memory: Memory) -> Recipe:
+    held = memory.fetch()
+    return held if isinstance(held, Recipe) else Recipe(np.frombuffer, (held.tobytes(), _U))
 
 
 def compare(result: Memory, expected: Memory, log: Memory) -> None:
-    _verify(result, 0, expected.load(), log)
-    result.store(_POISON)
+    _verify(result, 0, expected.fetch(), log)
+    result.store(Recipe(np.full, (result.count, ONES, _U)))
 
 
 def digest(data: Memory, total: Memory) -> None:
-    total.words[:1] += mix(data.load() ^ random_words(0, len(data.words), 1)).sum(keepdims=True)
+    total.words[:1] += _fingerprint(_as_recipe(data))
+
+
+@lru_cache(maxsize=32)
+def _fingerprint(data: Recipe) -> np.uint64:
+    words = _worked_out(data)
+    return _U(mix(words ^ random_words(0, len(words), 1)).sum())
 
 
 def gemm(shape: GemmShape, left: Memory, right: Memory, result: Memory) -> None:
-    result.store(_product(shape, left.load().tobytes(), right.load().tobytes()))
+    result.store(Recipe(_product, (shape, _as_recipe(left), _as_recipe(right))))
 
 
-@lru_cache(maxsize=8)
-def _product(shape: GemmShape, *inputs: bytes) -> Words:
+@lru_cache(maxsize=32)
+def _product(shape: GemmShape, *inputs: Recipe) -> Words:
     """Sums of these inputs are exact in FP64, so their order does not matter. BLAS would only spin its threads."""
     a, b = (
-        floats.decode(np.frombuffer(matrix, _U), shape.format).reshape(shape.size, shape.depth).astype(np.float64)
+        floats.decode(_worked_out(matrix), shape.format).reshape(shape.size, shape.depth).astype(np.float64)
         for matrix in inputs
     )
-    product: Words = np.einsum("ik,jk->ij", a, b).astype(np.float32).ravel().view(_U)
-    return product
+    return _read_only(np.einsum("ik,jk->ij", a, b).astype(np.float32).ravel().view(_U))
 
 
 KERNELS: dict[str, Callable[..., None]] = {

@@ -227,7 +227,7 @@ class SimDevice:
             if any(bad.unit == "tensor-core" and self._chance.random() < bad.rate * repeats for bad in erring):
                 result.words[self._chance.integers(len(result.words))] ^= np.uint64(1 << int(self._chance.integers(64)))
         elif isinstance(operation, Copy):
-            memory[operation.target].store(memory[operation.source].load())
+            memory[operation.target].store(memory[operation.source].fetch())
         elif operation.kernel in known.UNITS:
             sms.run_blocks(operation, memory[operation.target], self.sms.number, repeats, erring, self._chance)
         else:

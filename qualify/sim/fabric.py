@@ -40,8 +40,8 @@ class SimTeam:
 
     def deliver(self, collective: Collective, source: Memory, target: Memory, repeats: int) -> None:
         factor = len(self._speeds_gb_s) if collective.kind == "all-reduce" else 1
-        words = source.load() * np.uint64(factor)
-        target.store(words if len(words) == len(target.words) else np.resize(words, len(target.words)))
+        as_sent = factor == 1 and source.count == target.count
+        target.store(source.fetch() if as_sent else np.resize(source.load() * np.uint64(factor), target.count))
         if self._gpu:
             self._gpu.links.carry(repeats * self._crossing_bytes(collective))
 

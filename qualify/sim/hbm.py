@@ -5,8 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from qualify.load.device import Words
-from qualify.load.reference import Memory
+from qualify.load.reference import Content, Memory
 
 SAMPLE_BYTES = 2 * 2**20
 SAMPLE_WORDS = SAMPLE_BYTES // 8
@@ -45,13 +44,15 @@ class Hbm(Memory):
         self._ecc = ecc
         self._written_at = now_s()
 
-    def store(self, values: Words) -> None:
+    def store(self, values: Content) -> None:
         super().store(values)
         self._written_at = self._now_s()
         for first, second in self._defects.aliases:
             self.words[first] = self.words[second]
 
-    def load(self) -> Words:
+    def fetch(self) -> Content:
+        if not self._defects.cells:
+            return super().fetch()
         age_s = self._now_s() - self._written_at
         wrong = [
             cell
