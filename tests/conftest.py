@@ -16,6 +16,7 @@ from tests.support import cpu_kernels
 from tests.support.commands import ROOT
 from tests.support.standin import Standin, build_nvml
 
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or each of a thousand processes starts threads that spin
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -1,6 +1,5 @@
 """Runs the product as a user does."""
 
-import gc
 import json
 import multiprocessing
 import os
@@ -8,13 +7,14 @@ import runpy
 import subprocess
 import sys
 import tempfile
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 QUALIFY = (sys.executable, "-m", "qualify")
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["qualify.cli", "qualify.rack.runner", "qualify.gate.keeper", "qualify.report.html"])
+_FORKS.set_forkserver_preload(["tests.support.warmed"])
 
 
 @dataclass
@@ -63,22 +63,42 @@ def qualify(*arguments, **settings):
 
 
 def in_a_fork(module, arguments, environment):
-    with tempfile.TemporaryDirectory() as folder:
-        streams = [Path(folder, name) for name in ("stdout", "stderr")]
-        process = _FORKS.Process(target=_main, args=(module, list(map(str, arguments)), dict(environment), streams))
-        process.start()
-        process.join(300)
-        process.kill()
-        return Result(process.exitcode, *(stream.read_text() for stream in streams))
+    return Fork(module, arguments, environment).finish()
+
+
+class Fork:
+    """A module that runs as a program, in the background."""
+
+    def __init__(self, module, arguments, environment):
+        self._folder = tempfile.TemporaryDirectory()
+        self._streams = [Path(self._folder.name, name) for name in ("stdout", "stderr")]
+        for stream in self._streams:
+            stream.touch()
+        given = (module, list(map(str, arguments)), dict(environment), self._streams)
+        self._process = _FORKS.Process(target=_main, args=given)
+        self._process.start()
+        self.pid, self.kill, self.terminate = self._process.pid, self._process.kill, self._process.terminate
+
+    def send_signal(self, number):
+        os.kill(self.pid, number)
+
+    def finish(self):
+        self._process.join(300)
+        with closing(self):
+            return Result(self._process.exitcode, *(stream.read_text() for stream in self._streams))
+
+    def close(self):
+        self.kill()
+        self._process.join()
+        self._folder.cleanup()
 
 
 def _main(module, arguments, environment, streams):
     for descriptor, stream in enumerate(streams, 1):
-        os.dup2(os.open(stream, os.O_WRONLY | os.O_CREAT), descriptor)
+        os.dup2(os.open(stream, os.O_WRONLY), descriptor)
     os.environ.clear()
     os.environ.update(environment)
     os.chdir(ROOT)
-    gc.freeze()
     sys.argv[1:], sys.dont_write_bytecode = arguments, False
     sys.path[:0] = filter(None, environment.get("PYTHONPATH", "").split(":"))
     runpy.run_module(module, run_name="__main__")

@@ -9,7 +9,7 @@ import time
 import uuid
 from pathlib import Path
 
-from tests.support.commands import ROOT, Result, in_a_fork
+from tests.support.commands import ROOT, Fork, in_a_fork
 
 SUPPORT = Path(__file__).parent
 
@@ -208,10 +208,7 @@ class Standin:
 
     def start(self, *options, working=()):
         """Starts a run, and returns once these GPUs are under load."""
-        command = self.command("run", "--json", "--out", self.out, *options)
-        process = subprocess.Popen(
-            command, env=self.environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-        )
+        process = Fork("tests.support.live_main", ("run", "--json", "--out", self.out, *options), self.environment)
         self._processes.append(process)
         wait_until(lambda: all((self.folder / f"working-{uuid_of(index)}").exists() for index in working))
         return process
@@ -223,13 +220,11 @@ class Standin:
 
     @staticmethod
     def finish(process):
-        stdout, stderr = process.communicate(timeout=120)
-        return Result(process.returncode, stdout, stderr)
+        return process.finish()
 
     def workers(self):
         return {path.stem.removeprefix("worker-"): int(path.read_text()) for path in self.folder.glob("worker-*.pid")}
 
     def close(self):
         for process in self._processes:
-            process.kill()
-            process.communicate()
+            process.close()

@@ -19,7 +19,7 @@ from tests.support.cpu_kernels import SMS, UNITS, CpuKernels
 
 MEMORY_BYTES = 4 * 2**20
 BYTES_PER_S = 2e8
-FLOP_PER_S = 2e9
+FLOP_PER_S = 4e8
 LINK_BYTES_PER_S = 2e7
 
 _FOLDER = Path(os.environ["STANDIN_DIR"])
