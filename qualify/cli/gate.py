@@ -1,46 +1,85 @@
-"""`qualify gate`."""
+"""`qualify gate`, and its commands about hosts. `gate_admin` adds those about the gate itself."""
 
-import getpass
 import json
 import os
-import socket
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from datetime import UTC, datetime, time, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from qualify.files import read_record
-from qualify.model.errors import InputError
-from qualify.model.findings import Action
-from qualify.model.times import format_time
+from qualify.gate import connect, is_service
+from qualify.model.errors import InputError, UnreachableError
+from qualify.model.findings import Action, Frozen
+from qualify.model.times import format_time, parse_duration
+from qualify.report.summary import print_error
 from qualify.report.wording import printable
 
 if TYPE_CHECKING:
-    from qualify.gate.keeper import Answer, Gate
+    from qualify.gate import AnyGate
+    from qualify.gate.answers import Answer
+
+_DRILL_NOTICE = "This is a drill gate: simulated records can release hosts."
 
 
-def _hosts(_context: click.Context, _parameter: click.Parameter, ranges: Sequence[str]) -> list[str]:
+def host_ranges(_context: click.Context, _parameter: click.Parameter, ranges: Sequence[str]) -> list[str]:
     from qualify.hostlist import expand_hosts
 
     return list(dict.fromkeys(host for text in ranges for host in expand_hosts(text)))
 
 
-def _text(_context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
+def some_text(_context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
     if text is not None and not text.strip():
         raise InputError(f"--{parameter.name} is empty")
     # Bytes that are not UTF-8 reach Python as surrogates, which no database or JSON can hold.
     return text and text.encode(errors="backslashreplace").decode()
 
 
-hosts_argument = click.argument("hosts", nargs=-1, required=True, callback=_hosts)
-reason_option = click.option("--reason", required=True, callback=_text, help="Why, for the history.")
-ticket_option = click.option("--ticket", callback=_text, help="A reference in your ticket system.")
+def _until(_context: click.Context, _parameter: click.Parameter, text: str) -> datetime:
+    """A date counts to its end, in UTC."""
+    now = datetime.now(UTC)
+    try:
+        if text == "now":
+            return now
+        if text[-1:] in ("d", "h"):
+            return now + timedelta(seconds=parse_duration(text))
+        moment = datetime.fromisoformat(text)
+        until = datetime.combine(moment, time(23, 59, 59), UTC) if len(text) <= 10 else moment.astimezone(UTC)
+    except (ValueError, OverflowError, InputError):
+        raise InputError(f"--until {text!r} is not a date; write it like 2026-03-31, or 14d") from None
+    if until.year not in range(2000, 9000):
+        raise InputError(f"--until {text} is out of range")
+    return until
+
+
+hosts_argument = click.argument("hosts", nargs=-1, required=True, callback=host_ranges)
+reason_option = click.option("--reason", required=True, callback=some_text, help="Why, for the history.")
+ticket_option = click.option("--ticket", callback=some_text, help="A reference in your ticket system.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-@click.group()
-@click.option("--db", metavar="WHERE", envvar="QUALIFY_GATE", show_envvar=True, help="The gate's SQLite file.")
+class _Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        from qualify.gate.wire import RefusedError
+
+        try:
+            return super().invoke(ctx)
+        except RefusedError as error:
+            print_error(str(error))
+            return 1
+
+
+@click.group(cls=_Group)
+@click.option(
+    "--db",
+    metavar="WHERE",
+    envvar="QUALIFY_GATE",
+    show_envvar=True,
+    help="A SQLite file, a PostgreSQL URL, or the URL of `gate serve`.",
+)
 @click.pass_context
 def gate(context: click.Context, db: str | None) -> None:
     """Quarantine hosts, and release those that have qualified. HOSTS may be a range: rack01-tray[01-18]."""
@@ -51,112 +90,189 @@ def gate(context: click.Context, db: str | None) -> None:
 @click.option("--drill", is_flag=True, help="For practice: simulated records can release hosts.")
 def init(drill: bool) -> None:
     """Make a new gate. One that exists is left as it is."""
-    _open(create_drill=drill)
-    click.echo(f"The {'drill' if drill else 'production'} gate is ready.")
+    from qualify.gate.store import Store
+
+    with closing(Store(database(), create_drill=drill)):
+        if drill:
+            click.echo(_DRILL_NOTICE, err=True)
+        click.echo(f"The {'drill' if drill else 'production'} gate is ready.")
 
 
 @gate.command()
 @click.argument("records", metavar="RECORD...", nargs=-1, required=True, type=click.Path(path_type=Path))
 @click.option("--release", is_flag=True, help="Release the hosts that now qualify and that no person holds.")
-def submit(records: Sequence[Path], release: bool) -> int:
+@json_option
+def submit(records: Sequence[Path], release: bool, as_json: bool) -> int:
     """Store run records. A failing one quarantines its host."""
     loaded = [read_record(path) for path in records]
-    return _show(_open().submit(loaded, release=release))
+    return show(opened().submit(loaded, release=release), as_json)
 
 
 @gate.command()
 @hosts_argument
 @click.option("--override", is_flag=True, help="Release whatever the rules say. The history shows it.")
-@click.option("--reason", callback=_text, help="Why, for the history. An override needs one.")
-def release(hosts: list[str], override: bool, reason: str | None) -> int:
+@click.option("--reason", callback=some_text, help="Why, for the history. An override needs one.")
+@click.option(
+    "--ticket", callback=some_text, help="Lift only the holds with this ticket, and refuse if there are others."
+)
+@json_option
+def release(hosts: list[str], override: bool, reason: str | None, ticket: str | None, as_json: bool) -> int:
     """Release the hosts that have qualified, and lift their holds."""
-    if override and not reason:
+    if not override:
+        return show(opened().release(hosts, reason, ticket), as_json)
+    if not reason:
         raise InputError("--override needs --reason")
-    return _show(_open().override(hosts, reason) if override and reason else _open().release(hosts, reason))
+    return show(opened().override(hosts, reason, ticket), as_json)
 
 
 @gate.command()
 @hosts_argument
 @reason_option
 @ticket_option
-def quarantine(hosts: list[str], reason: str, ticket: str | None) -> int:
+@json_option
+def quarantine(hosts: list[str], reason: str, ticket: str | None, as_json: bool) -> int:
     """Hold hosts until they qualify again and a person releases them."""
-    return _show(_open().quarantine(hosts, reason, ticket))
+    return show(opened().quarantine(hosts, reason, ticket), as_json)
 
 
 @gate.command()
 @hosts_argument
 @click.option("--action", required=True, type=click.Choice([action.value for action in Action]))
-@click.option("--part", callback=_text, help="The part that was touched, such as gpu2.")
-@click.option("--note", callback=_text, help="What was done, for the history.")
+@click.option("--part", callback=some_text, help="The part that was touched, such as gpu2.")
+@click.option("--note", callback=some_text, help="What was done, for the history.")
 @ticket_option
-def repair(hosts: list[str], action: str, part: str | None, note: str | None, ticket: str | None) -> int:
+@json_option
+def repair(hosts: list[str], action: str, part: str | None, note: str | None, ticket: str | None, as_json: bool) -> int:
     """File a repair. The hosts must then qualify again."""
-    return _show(_open().repair(hosts, Action(action), part, note, ticket))
+    return show(opened().repair(hosts, Action(action), part, note, ticket), as_json)
 
 
 @gate.command()
 @hosts_argument
 @reason_option
-def retire(hosts: list[str], reason: str) -> int:
+@json_option
+def retire(hosts: list[str], reason: str, as_json: bool) -> int:
     """Take hosts out of the fleet."""
-    return _show(_open().retire(hosts, reason))
+    return show(opened().retire(hosts, reason), as_json)
 
 
 @gate.command()
-@click.argument("hosts", nargs=-1, callback=_hosts)
+@hosts_argument
+@click.option("--code", required=True, callback=some_text, help="The finding's code, such as pcie-width.")
+@click.option(
+    "--until", metavar="DATE", required=True, callback=_until, help="Such as 2026-03-31 or 14d; `now` ends one."
+)
+@reason_option
+@json_option
+def waive(hosts: list[str], code: str, until: datetime, reason: str, as_json: bool) -> int:
+    """Lower a finding to `warn` in the records that come from now on. Never a leak or a wrong result."""
+    return show(opened().waive(hosts, code, until, reason), as_json)
+
+
+@gate.command()
+@hosts_argument
+def token(hosts: list[str]) -> None:
+    """Print a token for --run-token, which proves that a run on these hosts began after now."""
+    click.echo(opened().run_token(hosts))
+
+
+@gate.command()
+@click.argument("hosts", nargs=-1, callback=host_ranges)
 @json_option
 def status(hosts: list[str], as_json: bool) -> int:
     """Show hosts' states. With HOSTS, exits 0 only if all of them are released."""
-    found = _open().status(hosts or None)
+    found = opened().status(hosts or None)
     if as_json:
-        click.echo(json.dumps([entry.model_dump(mode="json") for entry in found], indent=1))
-    else:
-        for entry in found:
-            waiting = f"; waiting for {entry.waiting_for}: {entry.detail}" if entry.waiting_for else ""
-            click.echo(printable(f"{entry.host}  {entry.state}  {entry.reason}{waiting}"))
+        print_json(found)
+    for entry in () if as_json else found:
+        notes = [entry.reason]
+        notes += [f"waiting for {entry.waiting_for}: {entry.detail}"] * bool(entry.waiting_for)
+        notes += ["left at work by the breaker"] * (entry.placement == "spared")
+        notes += [waiver.reason for waiver in entry.waivers]
+        click.echo(printable(f"{entry.host}  {entry.state}  {'; '.join(notes)}"))
     return int(bool(hosts) and any(entry.state != "released" for entry in found))
 
 
 @gate.command()
-@click.argument("host", callback=_text)
+@click.argument("host", callback=some_text)
 @json_option
 def history(host: str, as_json: bool) -> None:
     """Show a host's events, oldest first."""
-    events = _open().history(host)
+    events = opened().history(host)
     if as_json:
-        click.echo(json.dumps([event.model_dump(mode="json", exclude_none=True) for event in events], indent=1))
-        return
-    for event in events:
+        print_json(events, exclude_none=True)
+    for event in () if as_json else events:
         ticket = f" [{event.ticket}]" if event.ticket else ""
         click.echo(
             printable(f"{format_time(event.at)}  {event.kind:8}  {event.state:11}  {event.by}  {event.reason}{ticket}")
         )
 
 
-def _open(*, create_drill: bool | None = None) -> "Gate":
-    from qualify.gate.keeper import Gate
-    from qualify.gate.store import Store
+@gate.command()
+@click.argument("name", metavar="UUID|SERIAL", callback=some_text)
+@click.option("--pardon", is_flag=True, help="Lift its hold: it was mended, or blamed wrongly.")
+@click.option("--reason", callback=some_text, help="Why, for the history. A pardon needs one.")
+@json_option
+def part(name: str, pardon: bool, reason: str | None, as_json: bool) -> int:
+    """Show where a GPU has been, and whether it is held. Exits 0 only if it is not."""
+    if pardon != bool(reason):
+        raise InputError("--pardon and --reason go together")
+    keeper = opened()
+    if reason:
+        keeper.pardon(name, reason)
+    if not (found := keeper.parts(name)):
+        raise InputError(f"the gate has seen no GPU with the UUID or serial {name}")
+    if as_json:
+        print_json(found)
+    for gpu in () if as_json else found:
+        hold = f"held for {gpu.fault.code} ({gpu.fault.action})" if gpu.fault else "not held"
+        click.echo(printable(f"{gpu.uuid}  serial {gpu.serial or 'unknown'}  last in {gpu.host}  {hold}"))
+        for event in gpu.history:
+            click.echo(printable(f"  {format_time(event.at)}  {event.host}  {event.text}"))
+    return int(any(gpu.fault for gpu in found))
 
-    where = click.get_current_context().obj
-    if not where:
+
+def location() -> str:
+    if not (where := click.get_current_context().obj):
         raise InputError("name the gate with --db or QUALIFY_GATE")
-    store = Store(where, create_drill=create_drill)
-    if store.drill:
-        click.echo("This is a drill gate: simulated records can release hosts.", err=True)
-    return Gate(store, _operator())
+    return str(where)
 
 
-def _operator() -> str:
-    try:
-        user = os.environ.get("SUDO_USER") or getpass.getuser()
-    except (KeyError, OSError):
-        user = f"uid {os.getuid()}"
-    return f"{user}@{socket.gethostname()}"
+def database() -> str:
+    if is_service(where := location()):
+        raise InputError("this command works on the gate's database itself, and not through `gate serve`")
+    return where
 
 
-def _show(answers: Sequence["Answer"]) -> int:
-    for answer in answers:
+def opened() -> "AnyGate":
+    """Open until the command ends."""
+    context = click.get_current_context()
+    found = context.with_resource(connect(location()))
+    if found.drill:
+        click.echo(_DRILL_NOTICE, err=True)
+    context.call_on_close(lambda: send_alerts(found))
+    return found
+
+
+def send_alerts(found: "AnyGate") -> None:
+    """A service sends its own."""
+    if (webhook := os.environ.get("QUALIFY_WEBHOOK")) and (store := getattr(found, "store", None)):
+        from qualify.gate.webhook import deliver_alerts
+
+        try:
+            deliver_alerts(store, webhook)
+        except UnreachableError as error:
+            print_error(f"alerts are waiting: {error}")
+
+
+def print_json(entries: Iterable[Frozen], *, exclude_none: bool = False) -> None:
+    click.echo(json.dumps([entry.model_dump(mode="json", exclude_none=exclude_none) for entry in entries], indent=1))
+
+
+def show(answers: Sequence["Answer"], as_json: bool = False) -> int:
+    if as_json:
+        print_json(answers)
+    for answer in () if as_json else answers:
         click.echo(printable(f"{answer.host}  {answer.state}  {answer.message}"), err=answer.refused)
     return int(any(answer.refused for answer in answers))
 

@@ -1,17 +1,33 @@
 """What the gate's rules need to know of a record."""
 
-from qualify.model.findings import Action, Frozen, Severity, Verdict, verdict_of
+from collections.abc import Collection, Iterable
+from datetime import datetime
+from typing import Literal
+
+from qualify.model.findings import Action, Finding, Frozen, Severity, Verdict, verdict_of
 from qualify.model.parts import HOST, RACK, device_of, is_shared, pci_part, tray_of
 from qualify.model.plans import PLANS, Phase
-from qualify.model.record import Outcome, RunRecord, Source, Time, Tray
+from qualify.model.record import Component, LinkState, Outcome, RunRecord, Source, Time, Tray
+
+_SUPPLIES = ("shelf", "cdu")
+
+
+class Failure(Frozen):
+    code: str
+    part: str
+    action: Action
+
+    def __str__(self) -> str:
+        return f"{self.code} on {self.part} ({self.action})"
 
 
 class Evidence(Frozen):
     """Kept in the history with the record's arrival, so that judging a host never reads whole records.
 
     `gpus` maps each GPU's place to its UUID, and `firmware` each component to its version. What the run did not read
-    is left out. `to_replace` maps the place of each GPU that it marked for replacement to its part. The last two
-    say what a rack's run showed of the switches and cartridges.
+    is left out. `to_replace` maps the place of each GPU that it marked for replacement to its part. `domain_failed`
+    and `domain_passed` say what a rack's run showed of what its hosts share. `token_at` is when the gate issued the
+    run's token, and `waived` has the failures that a waiver lowered.
     """
 
     run_id: str
@@ -28,21 +44,66 @@ class Evidence(Frozen):
     to_replace: dict[str, str]
     domain_failed: bool = False
     domain_passed: bool = False
+    scope: Literal["node", "rack"] = "node"
+    job_id: str | None = None
+    failures: tuple[Failure, ...] = ()
+    waived: tuple[Failure, ...] = ()
+    transient_links: tuple[str, ...] = ()
+    manifest: str | None = None
+    token_at: Time | None = None
+    bad_token: bool = False
+
+    @property
+    def began_at(self) -> datetime:
+        """By the gate's clock if there is a token, and else on the host's word."""
+        return self.token_at or self.started_at
+
+    def likely_start(self, arrived_at: datetime) -> datetime:
+        """The host's word, within what the gate knows. It orders runs that share a token."""
+        return min(max(self.started_at, self.began_at), arrived_at)
 
 
-def evidence_of(record: RunRecord) -> Evidence:
+def is_leak(code: str) -> bool:
+    return "leak" in code.split("-")
+
+
+def is_waivable(code: str) -> bool:
+    """Neither a leak nor a wrong result is."""
+    return not (is_leak(code) or "wrong" in code.split("-") or code in ("sdc", "gemm-disagreement"))
+
+
+def is_supply_failure(finding: Finding) -> bool:
+    """Of a power supply or a pump, of which a rack has spares. A leak is no such thing."""
+    leaks = is_leak(finding.code) or finding.action is Action.POWER_OFF
+    return finding.severity is Severity.FAIL and finding.part.startswith(_SUPPLIES) and not leaks
+
+
+def is_waived(finding: Finding, codes: Collection[str]) -> bool:
+    """A finding may stand for others that it explains, and a wrong result among those is not waived with it."""
+    if finding.severity is not Severity.FAIL or finding.code not in codes or finding.action is Action.POWER_OFF:
+        return False
+    symptoms = finding.evidence.get("symptoms")
+    told = [str(each.get("code")) for each in symptoms if isinstance(each, dict)] if isinstance(symptoms, list) else []
+    return all(map(is_waivable, (finding.code, *told)))
+
+
+def places_of(record: RunRecord) -> dict[str, str]:
     """A GPU's place is its PCI slot: its index changes when one before it is lost or hidden."""
-    places = {gpu.part: pci_part(gpu.pci) if gpu.pci else gpu.part for gpu in record.gpus}
-    firmware = {
-        f"{component} of {gpu.uuid}": version
-        for gpu in record.gpus
-        for component, version in gpu.firmware
-        if gpu.uuid and version
-    }
-    doomed = [device_of(f.part) for f in record.findings if f.severity is Severity.FAIL and f.action is Action.REPLACE]
+    return {gpu.part: pci_part(gpu.pci) if gpu.pci else gpu.part for gpu in record.gpus}
+
+
+def evidence_of(record: RunRecord, waivers: Collection[str] = (), *, in_service: bool = False) -> Evidence:
+    """`in_service` says that the host's rack is at work, so that a failed supply or pump does not fail it."""
+    places, failing = places_of(record), _standing_failures(record.findings, waivers, in_service)
+    verdict = record.worst_verdict
+    if not failing and any(finding.severity is Severity.FAIL for finding in record.findings):
+        verdict = Verdict.INCOMPLETE if _unfinished(record) else Verdict.WARN
+    doomed = [device_of(finding.part) for finding in failing if finding.action is Action.REPLACE]
+    transient = [link.part for link in record.links if link.state is LinkState.TRANSIENT]
+    transient += [finding.part for finding in record.findings if finding.code == "nvlink-transient"]
     return Evidence(
         run_id=record.run_id,
-        verdict=record.worst_verdict,
+        verdict=verdict,
         source=record.source,
         plan=record.plan,
         profile=record.profile,
@@ -51,41 +112,114 @@ def evidence_of(record: RunRecord) -> Evidence:
         since=record.since,
         gaps=tuple(record.gaps or ([] if record.whole else ["it says so itself"])),
         gpus={places[gpu.part]: gpu.uuid for gpu in record.gpus if gpu.uuid},
-        firmware=firmware | ({"driver": record.driver} if record.driver else {}),
+        firmware=_firmware(record),
         to_replace={places.get(part, part): part for part in doomed},
+        job_id=record.job_id,
+        failures=_failures(failing),
+        waived=_failures(finding for finding in record.findings if is_waived(finding, waivers)),
+        transient_links=tuple(dict.fromkeys(transient)),
+        manifest=record.manifest.sha256 if record.manifest else None,
     )
 
 
 def share_of(rack: RunRecord, tray: Tray) -> RunRecord:
     """What a rack's record says of one host: its own record, with the findings on its tray and on what all share."""
     own = next((record for record in rack.hosts if record.host == tray.host), None)
-    findings = [
-        finding.model_copy(update={"part": finding.part.partition("/")[2] or HOST})
-        for finding in rack.findings
-        if tray.part and tray_of(finding.part) == tray.part
-    ]
+
+    def on_tray(part: str) -> bool:
+        return tray.part is not None and tray_of(part) == tray.part
+
+    def inner(part: str) -> dict[str, str]:
+        return {"part": part.partition("/")[2] or HOST}
+
+    findings = [finding.model_copy(update=inner(finding.part)) for finding in rack.findings if on_tray(finding.part)]
     # A switch or a cartridge serves the absent hosts too. A failure of the run as a whole says nothing of them.
-    findings += [f for f in rack.findings if is_shared(f.part) and (f.part != RACK or tray.state != "absent")]
-    unfinished = rack.unfinished is not None or any(check.outcome is Outcome.ERROR for check in rack.checks)
-    verdict = verdict_of(findings, incomplete=tray.state != "absent" and (unfinished or own is None))
+    findings += [
+        f
+        for f in rack.findings
+        if _serves_all(f.part) and (f.part != RACK or tray.state != "absent" or is_leak(f.code))
+    ]
+    incomplete = tray.state != "absent" and (_unfinished(rack) or own is None)
+    verdict = verdict_of(findings, incomplete=incomplete)
     if own:
         verdict = max(verdict, own.worst_verdict, key=lambda each: each.rank)
+        if not any(finding.severity is Severity.FAIL and not _serves_all(finding.part) for finding in findings):
+            findings += [f for f in own.findings if f.severity is Severity.FAIL and f not in findings]
     else:
-        own = rack.model_copy(update={"gpus": (), "checks": (), "driver": None, "unfinished": None, "whole": False})
-    changes = {"host": tray.host, "verdict": verdict, "findings": tuple(findings), "started_at": rack.started_at}
+        nothing = dict.fromkeys(("gpus", "checks", "firmware", "links"), ())
+        own = rack.model_copy(update={**nothing, "driver": None, "unfinished": None, "whole": False})
+    changes = {
+        "host": tray.host,
+        "verdict": verdict,
+        "findings": tuple(findings),
+        "started_at": rack.started_at,
+        "unfinished": own.unfinished or ("the rack's run was incomplete" if incomplete else None),
+        "run_token": rack.run_token or own.run_token,
+        "job_id": rack.job_id or own.job_id,
+        "manifest": rack.manifest or own.manifest,
+        "firmware": (*own.firmware, *(c.model_copy(update=inner(c.part)) for c in rack.firmware if on_tray(c.part))),
+    }
     return own.model_copy(update=changes)
 
 
-def evidence_from_rack(rack: RunRecord, tray: Tray, share: RunRecord) -> Evidence:
+def evidence_from_rack(
+    rack: RunRecord, tray: Tray, share: RunRecord, waivers: Collection[str], *, in_service: bool
+) -> Evidence:
     """Another tray's gap is not this host's. Only a run with most of the domain in it can clear its switches."""
+    evidence = evidence_of(share, waivers, in_service=in_service)
     gaps = [gap for gap in rack.gaps if tray_of(gap) in (None, tray.part)]
     present = sum(each.state == "present" for each in rack.trays)
     thorough = rack.plan in PLANS and Phase.STEPS in PLANS[rack.plan].phases and not rack.gaps
-    evidence = evidence_of(share)
+    passed = not rack.worst_verdict.exit_code or (
+        any(finding.severity is Severity.FAIL for finding in rack.findings)
+        and not (_standing_failures(rack.findings, waivers, in_service) or _unfinished(rack))
+    )
     return evidence.model_copy(
         update={
+            "scope": "rack",
             "gaps": tuple(dict.fromkeys([*evidence.gaps, *gaps])),
-            "domain_failed": any(f.severity is Severity.FAIL and is_shared(f.part) for f in share.findings),
-            "domain_passed": thorough and not rack.worst_verdict.exit_code and 2 * present > len(rack.trays),
+            "domain_failed": any(_serves_all(failure.part) for failure in evidence.failures),
+            "domain_passed": thorough and passed and 2 * present > len(rack.trays),
         }
     )
+
+
+def _serves_all(part: str) -> bool:
+    return is_shared(part) or part.startswith(_SUPPLIES)
+
+
+def _unfinished(record: RunRecord) -> bool:
+    return record.unfinished is not None or any(check.outcome is Outcome.ERROR for check in record.checks)
+
+
+def _standing_failures(findings: Iterable[Finding], waivers: Collection[str], in_service: bool) -> list[Finding]:
+    return [
+        finding
+        for finding in findings
+        if finding.severity is Severity.FAIL
+        and not (is_waived(finding, waivers) or (in_service and is_supply_failure(finding)))
+    ]
+
+
+def _failures(findings: Iterable[Finding]) -> tuple[Failure, ...]:
+    return tuple(Failure(code=finding.code, part=finding.part, action=finding.action) for finding in findings)
+
+
+def _firmware(record: RunRecord) -> dict[str, str]:
+    """A GPU's goes by its UUID, as its index may shift. A shelf's or a switch's is not the host's own."""
+
+    def name(each: Component) -> str:
+        return f"{each.component} of {each.part}{f' ({each.item})' if each.item else ''}"
+
+    versions = {
+        f"{component} of {gpu.uuid}": version
+        for gpu in record.gpus
+        for component, version in gpu.firmware
+        if gpu.uuid and version
+    }
+    versions |= {
+        name(each): each.version
+        for each in record.firmware
+        if not (each.component == "driver" or each.component.startswith("gpu.") or _serves_all(each.part))
+    }
+    return versions | ({"driver": record.driver} if record.driver else {})

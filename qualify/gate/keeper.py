@@ -1,102 +1,83 @@
-"""What operators and hosts can do at the gate. Each call is one transaction."""
+"""What operators and hosts can do at the gate. Each call that writes is one transaction."""
 
-from collections.abc import Callable, Iterator, Sequence
-from datetime import UTC, datetime, timedelta
-from typing import Any, NamedTuple
+import secrets
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Literal
 
-from qualify.gate.events import Event, Kind, State
-from qualify.gate.evidence import Evidence, evidence_from_rack, evidence_of, share_of
-from qualify.gate.rules import Objection, Policy, Standing
-from qualify.gate.store import Ledger, Store
-from qualify.model.findings import Action, Frozen, Severity
+from qualify.gate import intake, parts
+from qualify.gate.answers import Answer, Part, Seat, Status, Terms
+from qualify.gate.docket import Docket, terms_in
+from qualify.gate.events import Event, Kind, Notice, Placement, State
+from qualify.gate.evidence import is_waivable
+from qualify.gate.ledger import batches, stamp
+from qualify.gate.policy import Policy
+from qualify.gate.rules import Objection, held, qualifying_pass, status_of
+from qualify.gate.standing import Standing
+from qualify.gate.store import Store
+from qualify.gate.submission import hosts_in, require_names, unpack
+from qualify.model.errors import InputError
+from qualify.model.findings import Action, Verdict
 from qualify.model.parts import natural_order
-from qualify.model.record import RunRecord, Source
+from qualify.model.record import RunRecord
 from qualify.model.times import format_time
 
-
-class Answer(NamedTuple):
-    host: str
-    state: State
-    message: str
-    refused: bool = False
-
-
-class Status(Frozen):
-    """`waiting_for` is `repair`, `replacement`, `rack`, a plan's name, `release` or `override`; `detail` says more."""
-
-    host: str
-    state: State
-    waiting_for: str | None
-    reason: str
-    detail: str | None
-
-
-class _Case:
-    """One host's standing, kept in step with the events that are added to it."""
-
-    def __init__(self, ledger: Ledger, policy: Policy, host: str, by: str, now: datetime) -> None:
-        self.host, self.now = host, now
-        self.standing = Standing(policy, ledger.events(host))
-        self._ledger, self._by = ledger, by
-
-    def add(self, kind: Kind, reason: str, **details: Any) -> None:
-        event = Event(host=self.host, at=self.now, by=self._by, kind=kind, reason=reason, **details)
-        self.standing.apply(event)
-        self._ledger.append(event.model_copy(update={"state": self.standing.state}))
-
-    def answer(self, message: str, *, refused: bool = False) -> Answer:
-        return Answer(self.host, self.standing.state, message, refused)
+_EVENTS_A_PAGE, _RECORDS_A_PAGE = 5000, 20
 
 
 class Gate:
-    """`by` is who the history says acted."""
+    """`by` is who the history says acted. `now` stands in for the store's clock."""
 
-    def __init__(self, store: Store, by: str, now: Callable[[], datetime] = lambda: datetime.now(UTC)) -> None:
-        self.policy = Policy(drill=store.drill)
-        self._store, self._by, self._now = store, by, now
+    def __init__(self, store: Store, by: str, now: Callable[[], datetime] | None = None) -> None:
+        self.store, self.drill = store, store.drill
+        self._by, self._now = by, now
 
     def submit(self, records: Sequence[RunRecord], *, release: bool = False) -> list[Answer]:
         """Takes every record before it releases any host, so that a failure in the same batch counts."""
-        answers, cases = [], {}
-        with self._store.ledger(write=True) as ledger:
-            members = [*records, *(host for record in records for host in record.hosts)]
-            carried = [earlier for record in members for earlier in record.cut_short]
-            for record in sorted([*carried, *records], key=lambda record: record.started_at):
-                case = self._case(ledger, record.host)
-                if record.source is Source.SIMULATED and not self.policy.drill:
-                    why = "a production gate takes no simulated record; a gate made with `init --drill` does"
-                    answers.append(case.answer(why, refused=True))
-                elif ledger.has_record(record.run_id):
-                    answers.append(case.answer(f"run {record.run_id} is already known, and changes nothing"))
-                else:
-                    for each in (record, *(host for host in record.hosts if not ledger.has_record(host.run_id))):
-                        ledger.add_record(each)
-                    for case, share, evidence in self._shares(ledger, record):
-                        answers.append(self._take(case, share, evidence))
-                        cases[case.host] = case
-            for case in cases.values() if release else ():
-                if case.standing.state is not State.RELEASED:
-                    answers.append(self._release(case, lift_holds=False)._replace(refused=False))
+        unpacked = unpack(records)
+        hosts = hosts_in(unpacked)
+        # A failure can reach other hosts, through a GPU that has moved since.
+        failing = any(each.worst_verdict is Verdict.FAIL for record in unpacked for each in (record, *record.hosts))
+        with self.docket(None if failing else hosts) as docket:
+            docket.load(hosts)
+            taken = [(record, intake.take(docket, record)) for record in unpacked]
+            answers = [answer for _, said in taken for answer in said]
+            stored = [record for record, said in taken if not any(answer.refused for answer in said)]
+            # Also for a run that is known: it may have come first from a spool, or from a client that lost its answer.
+            subjects = [record.host for record in stored if record.scope == "node"]
+            subjects += [tray.host for record in stored for tray in record.trays]
+            for host in dict.fromkeys(subjects) if release else ():
+                if docket[host].state is not State.RELEASED:
+                    answers.append(_release(docket, host, lift_holds=False).model_copy(update={"refused": False}))
         return answers
 
-    def release(self, hosts: Sequence[str], note: str | None = None) -> list[Answer]:
-        return self._each(hosts, lambda case: self._release(case, lift_holds=True, note=note))
+    def release(self, hosts: Sequence[str], reason: str | None = None, ticket: str | None = None) -> list[Answer]:
+        """With a ticket, it lifts only the holds that carry it."""
+        return self._each(hosts, lambda docket, host: _release(docket, host, note=reason, ticket=ticket))
 
-    def override(self, hosts: Sequence[str], reason: str) -> list[Answer]:
-        def override(case: _Case) -> Answer:
-            if case.standing.state is State.RELEASED:
-                return case.answer("it was released already")
-            case.add(Kind.OVERRIDE, reason)
-            return case.answer(case.standing.reason)
+    def override(self, hosts: Sequence[str], reason: str, ticket: str | None = None) -> list[Answer]:
+        return self._each(hosts, lambda docket, host: _override(docket, host, reason, ticket))
 
-        return self._each(hosts, override)
+    def admit(self, hosts: Sequence[str], reason: str) -> list[Answer]:
+        """Releases hosts that were at work before there was a gate, unless it has something against them."""
+
+        def admit(docket: Docket, host: str) -> Answer:
+            if docket[host].state is State.RELEASED:
+                return docket.answer(host, "it was released already")
+            if docket[host].placement is not Placement.NEW:
+                return docket.answer(host, f"not admitted: {docket[host].reason}", refused=True)
+            docket.add(host, Kind.ADMIT, reason)
+            return docket.answer(host, docket[host].reason)
+
+        return self._each(hosts, admit)
 
     def quarantine(self, hosts: Sequence[str], reason: str, ticket: str | None = None) -> list[Answer]:
-        def hold(case: _Case) -> Answer:
-            if any(held.reason == reason and ticket in (held.ticket, None) for held in case.standing.holds):
-                return case.answer("that hold is already open")
-            case.add(Kind.HOLD, reason, ticket=ticket)
-            return case.answer(f"held: {reason}")
+        def hold(docket: Docket, host: str) -> Answer:
+            if any(each.reason == reason and ticket in (each.ticket, None) for each in docket[host].holds):
+                return docket.answer(host, "that hold is already open")
+            docket.add(host, Kind.HOLD, reason, ticket=ticket)
+            return docket.answer(host, f"held: {reason}")
 
         return self._each(hosts, hold)
 
@@ -110,96 +91,175 @@ class Gate:
     ) -> list[Answer]:
         reason = f"repair: {action}{f' {part}' if part else ''}{f': {note}' if note else ''}"
 
-        def file(case: _Case) -> Answer:
-            case.add(Kind.REPAIR, reason, action=action, part=part, ticket=ticket)
-            return case.answer(reason)
+        def file(docket: Docket, host: str) -> Answer:
+            docket.add(host, Kind.REPAIR, reason, action=action, part=part, note=note, ticket=ticket)
+            return docket.answer(host, reason)
 
         return self._each(hosts, file)
 
     def retire(self, hosts: Sequence[str], reason: str) -> list[Answer]:
-        def retire(case: _Case) -> Answer:
-            if case.standing.state is State.RETIRED:
-                return case.answer("it was retired already")
-            case.add(Kind.RETIRE, reason)
-            return case.answer(reason)
+        def retire(docket: Docket, host: str) -> Answer:
+            if docket[host].state is State.RETIRED:
+                return docket.answer(host, "it was retired already")
+            docket.add(host, Kind.RETIRE, reason)
+            return docket.answer(host, reason)
 
         return self._each(hosts, retire)
 
+    def waive(self, hosts: Sequence[str], code: str, until: datetime, reason: str) -> list[Answer]:
+        """For the records that arrive from now on. It takes the place of an earlier waiver of the code."""
+
+        def waive(docket: Docket, host: str) -> Answer:
+            if not is_waivable(code):
+                return docket.answer(host, f"{code} is a leak or a wrong result, which is never waived", refused=True)
+            if until <= docket.now and code not in docket[host].waivers_at(docket.now):
+                return docket.answer(host, f"{format_time(until)} is past, and there is no waiver to end", refused=True)
+            docket.add(
+                host, Kind.WAIVE, f"{code} is waived until {format_time(until)}: {reason}", code=code, until=until
+            )
+            return docket.answer(host, docket[host].waivers[code].reason)
+
+        return self._each(hosts, waive)
+
+    def run_token(self, hosts: Sequence[str]) -> str:
+        """A run that carries it began after this moment, whatever its host's clock says."""
+        require_names(hosts)
+        token = f"run-{secrets.token_hex(16)}"
+        with self.docket(hosts) as docket:
+            docket.ledger.add_run_token(token, hosts, docket.now)
+        return token
+
+    def pardon(self, name: str, reason: str) -> list[Part]:
+        require_names([name])
+        with self.docket() as docket:
+            return parts.pardon(docket, name, reason)
+
+    def set_policy(self, policy: Policy) -> None:
+        with self.docket() as docket:
+            if policy != docket.terms.policy:
+                docket.ledger.set("policy", policy.model_dump_json())
+                docket.note("policy", f"The policy is now {policy.model_dump_json()}")
+
+    def reset_breaker(self, reason: str, spared: Literal["drain", "readmit"] | None = None) -> list[Answer]:
+        """The hosts that it spared are drained, or released by an override. The count starts again."""
+        with self.docket() as docket:
+            hosts = sorted((seat.host for seat in docket.ledger.seats(Placement.SPARED)), key=natural_order)
+            if hosts and not spared:
+                raise InputError(f"the breaker has spared {len(hosts)} quarantined hosts: add --drain or --readmit")
+            docket.load(hosts)
+            for host in hosts if spared == "drain" else ():
+                docket.add(host, Kind.DRAIN, f"the breaker was reset: {reason}")
+            docket.ledger.set("breaker_open", "")
+            docket.ledger.set("breaker_reset_at", stamp(docket.now))
+            docket.note("breaker", f"The breaker was reset: {reason}")
+            if spared == "readmit":
+                return [_override(docket, host, f"the breaker was reset: {reason}") for host in hosts]
+            return [docket.answer(host, "it is to be drained") for host in hosts]
+
+    def terms(self) -> Terms:
+        with self.store.reading() as ledger:
+            return terms_in(ledger)
+
     def status(self, hosts: Sequence[str] | None = None) -> list[Status]:
         """Of these hosts, or of all that the gate knows."""
-        with self._store.ledger(write=False) as ledger:
-            names = sorted(ledger.hosts(), key=natural_order) if hosts is None else hosts
-            return [_status(self._case(ledger, host)) for host in names]
+        require_names(hosts or ())
+        found = []
+        for names in batches(sorted((s.host for s in self.seats()), key=natural_order) if hosts is None else hosts):
+            with self.store.reading() as ledger:
+                policy, standings = terms_in(ledger).policy, ledger.standings(names)
+            now = self._now() if self._now else ledger.now
+            found += [status_of(host, standings.get(host) or Standing(), policy, now) for host in names]
+        return found
+
+    def seats(self) -> list[Seat]:
+        with self.store.reading() as ledger:
+            return ledger.seats()
 
     def history(self, host: str) -> list[Event]:
-        with self._store.ledger(write=False) as ledger:
-            return ledger.events(host)
+        require_names([host])
+        with self.store.reading() as ledger:
+            return ledger.history(host)
 
-    def _case(self, ledger: Ledger, host: str) -> _Case:
-        return _Case(ledger, self.policy, host, self._by, self._now())
+    def events(self) -> Iterator[Event]:
+        """Of all hosts, in the order that they were written."""
+        return map(Event.model_validate_json, self.event_texts())
 
-    def _each(self, hosts: Sequence[str], act: Callable[[_Case], Answer]) -> list[Answer]:
-        with self._store.ledger(write=True) as ledger:
-            return [act(self._case(ledger, host)) for host in hosts]
+    def records(self, *, latest: bool = False, plans: Collection[str] = ()) -> Iterator[RunRecord]:
+        """All, or each host's and rack's latest, of these plans or of any. A rack's hosts' records come too."""
+        return map(RunRecord.model_validate_json, self.record_texts(latest=latest, plans=plans))
 
-    def _shares(self, ledger: Ledger, record: RunRecord) -> Iterator[tuple[_Case, RunRecord, Evidence]]:
-        """The hosts that a record is about. An absent one is touched only by what it says of the whole domain."""
-        if record.scope == "node":
-            yield self._case(ledger, record.host), record, evidence_of(record)
-        for tray in record.trays:
-            case, share = self._case(ledger, tray.host), share_of(record, tray)
-            evidence = evidence_from_rack(record, tray, share)
-            if (
-                tray.state != "absent"
-                or evidence.domain_failed
-                or (evidence.domain_passed and case.standing.needs_rack)
-            ):
-                yield case, share, evidence
+    def event_texts(self) -> Iterator[str]:
+        """Page by page, so that a slow reader keeps no writer waiting."""
+        after = 0
+        while True:
+            with self.store.reading() as ledger:
+                page = ledger.event_page(after, _EVENTS_A_PAGE)
+            if not page:
+                return
+            after = page[-1][0]
+            yield from (body for _, body in page)
 
-    @staticmethod
-    def _take(case: _Case, record: RunRecord, evidence: Evidence) -> Answer:
-        identity = case.standing.identity
-        reason = f"{record.source} {record.plan} run: {evidence.verdict}"
-        if failures := [f"{f.code} on {f.part} ({f.action})" for f in record.findings if f.severity is Severity.FAIL]:
-            reason += f": {', '.join(failures)}"
-        message = reason
-        if (differences := identity.differences(evidence)) and not identity.is_past(evidence):
-            # Dated just before the run that shows it, which can then qualify the host, unless a later run disagrees.
-            shown_at = case.now if identity.is_older(evidence) else min(case.now, evidence.started_at)
-            change = f"change: {'; '.join(differences)}"
-            case.add(Kind.CHANGE, change, run_id=record.run_id, effective_at=shown_at - timedelta(microseconds=1))
-            message += f"; {change}"
-        case.add(Kind.RECORD, reason, run_id=record.run_id, evidence=evidence)
-        return case.answer(message)
+    def record_texts(self, *, latest: bool, plans: Collection[str]) -> Iterator[str]:
+        require_names(plans)
+        with self.store.reading() as ledger:
+            run_ids = ledger.run_ids(latest=latest, plans=plans)
+        for batch in batches(run_ids, _RECORDS_A_PAGE):
+            with self.store.reading() as ledger:
+                page = ledger.record_texts(batch)
+            yield from page
 
-    @staticmethod
-    def _release(case: _Case, *, lift_holds: bool, note: str | None = None) -> Answer:
-        standing = case.standing
-        if standing.state is State.RELEASED:
-            return case.answer("it was released already")
-        found = standing.qualifying_pass(case.now)
-        if isinstance(found, Objection):
-            return case.answer(f"not released: {found.why}", refused=True)
-        if standing.holds and not lift_holds:
-            return case.answer(f"not released: {_held(standing)}", refused=True)
-        case.add(Kind.RELEASE, _qualified(found) + (f": {note}" if note else ""), run_id=found.run_id)
-        return case.answer(standing.reason)
+    def known_runs(self, run_ids: Sequence[str]) -> list[str]:
+        require_names(run_ids)
+        with self.store.reading() as ledger:
+            return ledger.known_runs(run_ids)
 
+    def parts(self, name: str) -> list[Part]:
+        require_names([name])
+        with self.store.reading() as ledger:
+            return parts.find(ledger, name)
 
-def _qualified(evidence: Evidence) -> str:
-    return f"qualified by its {evidence.source} {evidence.plan} of {format_time(evidence.started_at)}"
+    def notices(self, last: int = 100) -> list[Notice]:
+        with self.store.reading() as ledger:
+            return ledger.notices(last)
 
+    @contextmanager
+    def docket(self, hosts: Collection[str] | None = None) -> Iterator[Docket]:
+        """A transaction that may write to these hosts, or to any."""
+        with self.store.writing(hosts) as ledger:
+            docket = Docket(ledger, self._by, self._now() if self._now else ledger.now)
+            yield docket
+            docket.save()
 
-def _held(standing: Standing) -> str:
-    hold = standing.holds[-1]
-    return f"{hold.by} holds it ({hold.reason}), and only `qualify gate release` lifts a hold"
+    def _each(self, hosts: Sequence[str], act: Callable[[Docket, str], Answer]) -> list[Answer]:
+        require_names(hosts)
+        with self.docket(hosts) as docket:
+            docket.load(hosts)
+            return [act(docket, host) for host in hosts]
 
 
-def _status(case: _Case) -> Status:
-    standing = case.standing
-    waiting_for = detail = None
-    if standing.state is not State.RELEASED:
-        found = standing.qualifying_pass(case.now)
-        ready = Objection("release", _held(standing) if standing.holds else "it has qualified")
-        waiting_for, detail = found if isinstance(found, Objection) else ready
-    return Status(host=case.host, state=standing.state, waiting_for=waiting_for, reason=standing.reason, detail=detail)
+def _release(
+    docket: Docket, host: str, *, lift_holds: bool = True, note: str | None = None, ticket: str | None = None
+) -> Answer:
+    standing = docket[host]
+    if standing.state is State.RELEASED:
+        return docket.answer(host, "it was released already")
+    if isinstance(found := qualifying_pass(standing, docket.terms.policy, docket.now), Objection):
+        return docket.answer(host, f"not released: {found.why}", refused=True)
+    if standing.holds and not lift_holds:
+        return docket.answer(host, f"not released: {held(standing)}", refused=True)
+    if others := [hold for hold in standing.holds if ticket and hold.ticket != ticket]:
+        why = f"not released: {others[-1].by} holds it ({others[-1].reason}), and not under {ticket}"
+        return docket.answer(host, why, refused=True)
+    reason = f"qualified by its {found.source} {found.plan} of {format_time(found.started_at)}"
+    reason += f", with {', '.join(sorted({f.code for f in found.waived}))} waived" if found.waived else ""
+    docket.add(host, Kind.RELEASE, reason + (f": {note}" if note else ""), run_id=found.run_id, ticket=ticket)
+    parts.clear(docket, host)
+    return docket.answer(host, standing.reason)
+
+
+def _override(docket: Docket, host: str, reason: str, ticket: str | None = None) -> Answer:
+    if docket[host].state is State.RELEASED:
+        return docket.answer(host, "it was released already")
+    docket.add(host, Kind.OVERRIDE, reason, ticket=ticket)
+    parts.clear(docket, host)
+    return docket.answer(host, docket[host].reason)

@@ -1,10 +1,12 @@
 """The gate's tables, as the latest migration leaves them."""
 
-from sqlalchemy import Column, Integer, MetaData, Table, Text
+from sqlalchemy import BigInteger, Column, Index, Integer, MetaData, Table, Text
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = MetaData()
+# SQLite counts by itself only in a column of the type INTEGER, which has 64 bits there.
+_Serial = BigInteger().with_variant(Integer, "sqlite")
 
 settings = Table(
     "settings",
@@ -19,14 +21,80 @@ records = Table(
     Column("run_id", Text, primary_key=True),
     Column("host", Text, nullable=False, index=True),
     Column("body", Text, nullable=False),
+    Column("plan", Text),
+    Column("started_at", Text),
 )
 
 events = Table(
     "events",
     metadata,
-    Column("id", Integer, primary_key=True),
+    Column("id", _Serial, primary_key=True),
     Column("host", Text, nullable=False, index=True),
     Column("at", Text, nullable=False),
     Column("kind", Text, nullable=False),
     Column("body", Text, nullable=False),
+)
+
+# The fold of each host's events, written in the same transaction as they are.
+hosts = Table(
+    "hosts",
+    metadata,
+    Column("host", Text, primary_key=True),
+    Column("state", Text, nullable=False),
+    Column("placement", Text, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("drained_at", Text, index=True),
+    Column("standing", Text, nullable=False),
+    Index("ix_hosts_placement_state", "placement", "state"),
+)
+
+parts = Table(
+    "parts",
+    metadata,
+    Column("uuid", Text, primary_key=True),
+    Column("serial", Text, index=True),
+    Column("host", Text, nullable=False),
+    Column("place", Text, nullable=False),
+    Column("fault", Text),
+)
+
+part_events = Table(
+    "part_events",
+    metadata,
+    Column("id", _Serial, primary_key=True),
+    Column("uuid", Text, nullable=False, index=True),
+    Column("at", Text, nullable=False),
+    Column("host", Text, nullable=False),
+    Column("text", Text, nullable=False),
+)
+
+notices = Table(
+    "notices",
+    metadata,
+    Column("id", _Serial, primary_key=True),
+    Column("body", Text, nullable=False),
+)
+
+# The alerts that no webhook has taken yet.
+outbox = Table(
+    "outbox",
+    metadata,
+    Column("id", _Serial, primary_key=True),
+    Column("body", Text, nullable=False),
+)
+
+run_tokens = Table(
+    "run_tokens",
+    metadata,
+    Column("token", Text, primary_key=True),
+    Column("host", Text, primary_key=True),
+    Column("issued_at", Text, nullable=False),
+)
+
+credentials = Table(
+    "credentials",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("role", Text, primary_key=True),
+    Column("digest", Text, nullable=False, index=True, unique=True),
 )

@@ -1,113 +1,173 @@
-"""The gate's SQLite database."""
+"""The gate's database, SQLite or PostgreSQL: opening it, bringing it up to date, and its transactions."""
 
-from collections.abc import Iterator
+import zlib
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 
 import sqlalchemy as sa
-from sqlalchemy.exc import DatabaseError, OperationalError
+from sqlalchemy import exc
 
 from qualify.gate import schema
-from qualify.gate.events import Event
+from qualify.gate.ledger import LOCK_SPACE, Ledger
 from qualify.model.errors import InputError, UnreachableError
-from qualify.model.record import RunRecord
 
 _LOCK_WAIT_S = 30
-
-
-class Ledger:
-    """The store, within one transaction."""
-
-    def __init__(self, connection: sa.Connection) -> None:
-        self._connection = connection
-
-    def hosts(self) -> list[str]:
-        return list(self._connection.scalars(sa.select(schema.events.c.host).distinct()))
-
-    def events(self, host: str) -> list[Event]:
-        table = schema.events
-        bodies = self._connection.scalars(sa.select(table.c.body).where(table.c.host == host).order_by(table.c.id))
-        return [Event.model_validate_json(body) for body in bodies]
-
-    def append(self, event: Event) -> None:
-        row = {"host": event.host, "at": event.at.isoformat(), "kind": event.kind, "body": event.model_dump_json()}
-        self._connection.execute(schema.events.insert().values(row))
-
-    def has_record(self, run_id: str) -> bool:
-        table = schema.records
-        return self._connection.scalar(sa.select(table.c.run_id).where(table.c.run_id == run_id)) is not None
-
-    def add_record(self, record: RunRecord) -> None:
-        row = {"run_id": record.run_id, "host": record.host, "body": record.model_dump_json()}
-        self._connection.execute(schema.records.insert().values(row))
+# PostgreSQL's advisory locks, taken in the order of their keys: one for the whole gate, and one for each host.
+_WHOLE_GATE, _MOST_HOST_LOCKS = -1, 48  # a session has room for 64 locks
+_LOCK = sa.text(
+    "SELECT clock_timestamp() FROM (SELECT count(CASE WHEN key < 0 AND :shared"
+    f" THEN pg_advisory_xact_lock_shared({LOCK_SPACE}, key) ELSE pg_advisory_xact_lock({LOCK_SPACE}, key) END)"
+    " FROM unnest(CAST(:keys AS integer[])) AS key) AS locked"
+)
 
 
 class Store:
     """Opens the store at `where`, and brings its tables up to date. With `create_drill` given, it may be new."""
 
-    def __init__(self, where: str, *, create_drill: bool | None = None) -> None:
-        if "://" in where and not where.startswith("sqlite:///"):
-            raise InputError(f"this version keeps the gate in a SQLite file, not at a {where.partition(':')[0]} URL")
-        self.path = Path(where.removeprefix("sqlite:///")).absolute()
-        if create_drill is None and not self.path.is_file():
-            raise InputError(f"{self.path}: no gate here; make one with `qualify gate --db {where} init`")
-        if self.path.is_dir():
-            raise InputError(f"{self.path} is a folder; --db takes the path of a file")
+    def __init__(self, where: str, *, create_drill: bool | None = None, wait_s: float = _LOCK_WAIT_S) -> None:
+        self._on_sqlite = "://" not in where or where.startswith("sqlite:///")
+        wait_s, may_be_new = min(wait_s, _LOCK_WAIT_S), create_drill is not None
+        if self._on_sqlite:
+            self.path = Path(where.removeprefix("sqlite:///")).absolute()
+            self.name, self._engine = str(self.path), _sqlite(self.path, wait_s, may_be_new=may_be_new)
+        else:
+            self.name, self._engine = _postgresql(where, wait_s)
         try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"cannot make {self.path.parent}: {error.strerror}") from error
-        # The driver's own transactions are turned off: it would begin them too late, and never around DDL.
-        self._engine = sa.create_engine(
-            sa.URL.create("sqlite", database=str(self.path)),
-            connect_args={"timeout": _LOCK_WAIT_S, "isolation_level": None},
-            poolclass=sa.NullPool,
-        )
-        with self._transaction(write=False) as connection:
-            current = self._revision(connection, may_be_new=create_drill is not None) == schema.REVISION
-        with self._transaction(write=not current) as connection:
-            if not current:
-                self._upgrade(connection, drill=bool(create_drill))
-            setting = sa.select(schema.settings.c.value).where(schema.settings.c.name == "drill")
-            self.drill = connection.scalar(setting) == "true"
+            self.drill = self._prepare(may_be_new=may_be_new, drill=bool(create_drill))
+        except BaseException:
+            self.close()
+            raise
         if create_drill not in (None, self.drill):
-            raise InputError(f"{self.path} is already a {'drill' if self.drill else 'production'} gate, and stays one")
+            self.close()
+            raise InputError(f"{self.name} is already a {'drill' if self.drill else 'production'} gate, and stays one")
+
+    def close(self) -> None:
+        self._engine.dispose()
 
     @contextmanager
-    def ledger(self, *, write: bool) -> Iterator[Ledger]:
-        with self._transaction(write=write) as connection:
-            yield Ledger(connection)
+    def reading(self) -> Iterator[Ledger]:
+        with self._transaction() as connection:
+            if self._on_sqlite:
+                connection.exec_driver_sql("BEGIN")
+            yield Ledger(connection, datetime.now(UTC))
 
     @contextmanager
-    def _transaction(self, *, write: bool) -> Iterator[sa.Connection]:
-        """A writer locks before it reads, so that no failure can land between a release's check and its event."""
+    def writing(self, hosts: Collection[str] | None = None) -> Iterator[Ledger]:
+        """A writer locks before it reads, so that no failure can land between a release's check and its event.
+
+        On PostgreSQL, writers that name their hosts work side by side; one that names none works alone. The time is
+        read once the locks are held, and from the server, so that one clock orders all events.
+        """
+        with self._transaction() as connection:
+            yield Ledger(connection, self._lock(connection, hosts))
+
+    def _lock(self, connection: sa.Connection, hosts: Collection[str] | None) -> datetime:
+        if self._on_sqlite:
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            return datetime.now(UTC)
+        few = hosts if hosts and len(hosts) <= _MOST_HOST_LOCKS else ()
+        keys = [_WHOLE_GATE, *sorted({zlib.crc32(host.encode()) >> 1 for host in few})]
+        now: datetime = connection.execute(_LOCK, {"keys": keys, "shared": bool(few)}).scalar_one()
+        return now.astimezone(UTC)
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sa.Connection]:
         try:
             with self._engine.begin() as connection:
-                connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
                 yield connection
-        except OperationalError as error:
-            raise UnreachableError(f"the gate at {self.path} cannot be used: {error.orig}") from error
-        except DatabaseError as error:
-            raise InputError(f"{self.path}: not a gate: {error.orig}") from error
+        except exc.TimeoutError as error:
+            raise UnreachableError(f"the gate at {self.name} has no connection to spare") from error
+        except (exc.OperationalError, exc.InterfaceError, exc.InternalError) as error:
+            raise UnreachableError(f"the gate at {self.name} cannot be used: {_first_line(error)}") from error
+        except exc.DatabaseError as error:
+            raise InputError(f"{self.name}: not a gate that can be used: {_first_line(error)}") from error
+
+    def _prepare(self, *, may_be_new: bool, drill: bool) -> bool:
+        with self.reading() as ledger:
+            if self._revision(ledger.connection, may_be_new=may_be_new) == schema.REVISION:
+                return ledger.settings()["drill"] == "true"
+        with self.writing() as ledger:
+            if (found := self._revision(ledger.connection, may_be_new=may_be_new)) != schema.REVISION:
+                self._migrate(ledger.connection)
+                ledger.refold()
+            if found is None:
+                ledger.set("drill", "true" if drill else "false")
+            return ledger.settings()["drill"] == "true"
 
     def _revision(self, connection: sa.Connection, *, may_be_new: bool) -> str | None:
         tables = set(sa.inspect(connection).get_table_names())
-        if not tables and may_be_new:
-            return None
+        if not tables:
+            if may_be_new:
+                return None
+            raise InputError(f"{self.name}: no gate here; make one with `qualify gate init`")
         if not tables >= {"alembic_version", "settings", "events"}:
-            raise InputError(f"{self.path}: not a gate's database")
+            raise InputError(f"{self.name}: not a gate's database")
         revision: str | None = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
         return revision
 
-    def _upgrade(self, connection: sa.Connection, *, drill: bool) -> None:
+    def _migrate(self, connection: sa.Connection) -> None:
         from alembic import command, config, util  # here, as it is slow to load and seldom needed
 
-        is_new = self._revision(connection, may_be_new=True) is None
         settings = config.Config(attributes={"connection": connection})
         settings.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
         try:
             command.upgrade(settings, "head")
         except util.CommandError as error:
-            raise InputError(f"{self.path} was written by a newer gpu-qualify; upgrade this one") from error
-        if is_new:
-            connection.execute(schema.settings.insert().values(name="drill", value="true" if drill else "false"))
+            raise InputError(f"{self.name} was written by a newer gpu-qualify; upgrade this one") from error
+
+
+def _first_line(error: exc.DBAPIError) -> str:
+    return str(error.orig).partition("\n")[0]
+
+
+def _sqlite(path: Path, wait_s: float, *, may_be_new: bool) -> sa.Engine:
+    if not may_be_new and not path.is_file():
+        raise InputError(f"{path}: no gate here; make one with `qualify gate --db {path} init`")
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; --db takes the path of a file")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot make {path.parent}: {error.strerror}") from error
+    # The driver's own transactions are turned off: it would begin them too late, and never around DDL.
+    return sa.create_engine(
+        sa.URL.create("sqlite", database=str(path)),
+        connect_args={"timeout": wait_s, "isolation_level": None},
+        poolclass=sa.NullPool,
+    )
+
+
+def _postgresql(where: str, wait_s: float) -> tuple[str, sa.Engine]:
+    """The name has no password in it."""
+    scheme = where.partition("://")[0]
+    if scheme not in ("postgres", "postgresql", "postgresql+psycopg"):
+        raise InputError(f"a gate is a SQLite file, a postgresql:// URL or an https:// one, not a {scheme} URL")
+    try:
+        url = sa.make_url(where).set(drivername="postgresql")
+        # Whatever the server's defaults, a commit is on disk before it is acknowledged. A writer whose machine has
+        # died must not keep its locks.
+        options = (
+            f"-c lock_timeout={wait_s * 1000:.0f} -c synchronous_commit=on -c tcp_keepalives_idle=10 "
+            f"-c tcp_keepalives_interval=5 -c tcp_keepalives_count=3 {url.query.get('options', '')}"
+        )
+        engine = sa.create_engine(
+            url.set(drivername="postgresql+psycopg"),
+            connect_args={
+                "options": options,
+                "connect_timeout": max(2, min(10, round(wait_s))),
+                "tcp_user_timeout": round(wait_s * 1000),
+                "client_encoding": "utf8",
+            },
+            isolation_level="READ COMMITTED",
+            pool_size=8,
+            max_overflow=8,
+            pool_timeout=wait_s,
+            pool_pre_ping=True,
+        )
+    except ImportError as error:
+        raise InputError("PostgreSQL needs the extra `server`: install gpu-qualify[server]") from error
+    except (ValueError, exc.ArgumentError):
+        raise InputError("that is no PostgreSQL URL; write it like postgresql://user@host:5432/database") from None
+    return url.difference_update_query(["password", "sslpassword"]).render_as_string(hide_password=True), engine

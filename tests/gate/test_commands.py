@@ -154,9 +154,9 @@ def test_concurrent_writers_lose_nothing_and_double_nothing(db, gate, saved):
     assert len(gate("history", HOST, "--json").json) == 7
 
 
-def test_a_locked_store_is_unreachable_and_no_refusal(db, monkeypatch):
-    monkeypatch.setattr(store, "_LOCK_WAIT_S", 0.05)
-    gate = Gate(store.Store(str(db)), "ann")
+def test_a_locked_store_is_unreachable_and_no_refusal(db):
+
+    gate = Gate(store.Store(str(db), wait_s=0.05), "ann")
     with closing(sqlite3.connect(db)) as other, pytest.raises(UnreachableError, match="locked"):
         other.execute("BEGIN IMMEDIATE")
         gate.release([HOST])

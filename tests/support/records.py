@@ -7,8 +7,10 @@ from qualify.model.record import RunRecord
 HOST = "tray03"
 
 
-def make_record(started_at, verdict="pass", *, uuids=("GPU-a", "GPU-b"), vbios="97.10", action="reset-gpu", **fields):
+def make_record(started_at, verdict="pass", *, uuids=None, vbios="97.10", action="reset-gpu", **fields):
     """A whole, live burn-in of four hours, unless `fields` say otherwise. A failure is on gpu1."""
+    if uuids is None:  # the gate follows a GPU, so no two hosts may have the same
+        uuids = [f"{'GPU' if fields.get('host', HOST) == HOST else fields['host']}-{letter}" for letter in "ab"]
     gpus = [
         {"part": f"gpu{n}", "uuid": name, "pci": f"0000:0{n}:00.0", "firmware": {"vbios": name and vbios}}
         for n, name in enumerate(uuids)

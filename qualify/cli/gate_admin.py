@@ -1,0 +1,144 @@
+"""The commands of `qualify gate` about the gate itself: its policy, breaker, log, tokens and service."""
+
+import json
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from qualify.cli.gate import database, gate, host_ranges, json_option, opened, print_json, show, some_text
+from qualify.gate import this_user
+from qualify.model.errors import InputError
+from qualify.model.times import format_time
+from qualify.report.wording import printable
+
+if TYPE_CHECKING:
+    from qualify.gate.credentials import Role
+    from qualify.gate.keeper import Gate
+
+_PEM = click.Path(path_type=Path, exists=True, dir_okay=False)
+
+
+def address(_context: click.Context, parameter: click.Parameter, text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    if not (port.isdecimal() and len(port) < 6 and 0 < int(port) < 65536):
+        raise InputError(f"--{parameter.name} takes ADDRESS:PORT, such as 127.0.0.1:8443, not {text!r}")
+    return host.strip("[]") or "127.0.0.1", int(port)
+
+
+@gate.command()
+@click.argument("file", required=False, type=click.Path(path_type=Path, allow_dash=True))
+def policy(file: Path | None) -> None:
+    """Print the policy in force, as YAML. With FILE, put that in force first."""
+    import yaml
+
+    from qualify.gate.policy_file import read_policy
+
+    new = file and read_policy(file)
+    keeper = opened()
+    if new:
+        keeper.set_policy(new)
+    click.echo(yaml.safe_dump(keeper.terms().policy.model_dump(mode="json"), sort_keys=False), nl=False)
+
+
+@gate.command()
+@click.option("--reset", is_flag=True, help="Close it, and start its count again.")
+@click.option("--drain", is_flag=True, help="With --reset: the hosts that it spared are bad, so drain them.")
+@click.option("--readmit", is_flag=True, help="With --reset: they are good, so release them by an override.")
+@click.option("--reason", callback=some_text, help="Why, for the log. A reset needs one.")
+def breaker(reset: bool, drain: bool, readmit: bool, reason: str | None) -> int:
+    """Show whether the breaker has stopped automatic draining, and exit 1 if so; or reset it."""
+    if reset != bool(reason) or drain + readmit > reset:
+        raise InputError("--reset needs --reason, and takes one of --drain and --readmit")
+    keeper = opened()
+    if reason:
+        show(keeper.reset_breaker(reason, "drain" if drain else "readmit" if readmit else None))
+    why = keeper.terms().breaker_open
+    click.echo(f"The breaker is open: {why}." if why else "The breaker is closed.")
+    for seat in keeper.seats() if why else ():
+        if seat.placement == "spared":
+            click.echo(printable(f"{seat.host}  spared  {seat.reason}"))
+    return int(bool(why))
+
+
+@gate.command()
+@click.option("--last", type=click.IntRange(1, 10**6), default=100, show_default=True, help="How many entries.")
+@json_option
+def log(last: int, as_json: bool) -> None:
+    """Show the gate's alerts, and the changes to its policy, breaker and tokens, oldest first."""
+    notices = opened().notices(last)
+    if as_json:
+        print_json(notices)
+    for notice in () if as_json else notices:
+        click.echo(printable(f"{format_time(notice.at)}  {notice.kind:10}  {notice.by}  {notice.text}"))
+
+
+@gate.group()
+def credential() -> None:
+    """The tokens with which hosts and people call `gate serve`. These commands need the database itself."""
+
+
+@credential.command()
+@click.argument("names", nargs=-1, required=True, callback=host_ranges)
+@click.option("--role", required=True, type=click.Choice(["host", "reader", "operator"]))
+@json_option
+def issue(names: list[str], role: "Role", as_json: bool) -> None:
+    """Print a new token for each name, once. It takes the place of the old one. A host's name is the host."""
+    from qualify.gate import credentials
+
+    with _keeper().docket() as docket:
+        tokens = credentials.issue(docket, names, role)
+    lines = tokens.values() if len(tokens) == 1 else map(" ".join, tokens.items())
+    click.echo(json.dumps(tokens, indent=1) if as_json else "\n".join(lines))
+
+
+@credential.command()
+@click.argument("names", nargs=-1, required=True, callback=host_ranges)
+def revoke(names: list[str]) -> int:
+    """Make these names' tokens worthless, at once."""
+    from qualify.gate import credentials
+
+    with _keeper().docket() as docket:
+        found = set(credentials.revoke(docket, names))
+    for name in names:
+        click.echo(f"{name}  {'revoked' if name in found else 'had no token'}", err=name not in found)
+    return int(len(found) < len(names))
+
+
+@credential.command("list")
+def list_credentials() -> None:
+    """Show who has a token, and in which role."""
+    from qualify.gate import credentials
+
+    with _keeper().store.reading() as ledger:
+        for name, role in credentials.listed(ledger):
+            click.echo(f"{name}  {role}")
+
+
+@gate.command()
+@click.option("--listen", metavar="ADDRESS:PORT", default="127.0.0.1:8443", show_default=True, callback=address)
+@click.option("--cert", type=_PEM, help="The server's certificate and its chain, for TLS.")
+@click.option("--key", type=_PEM, help="The certificate's key.")
+@click.option("--behind-proxy", is_flag=True, help="Allow plain HTTP beyond loopback, as a proxy provides the TLS.")
+@click.option("--workers", type=click.IntRange(1, 64), default=1, show_default=True, help="Processes.")
+@click.option("--max-request-mib", type=click.IntRange(1, 1024), default=64, show_default=True)
+def serve(
+    listen: tuple[str, int], cert: Path | None, key: Path | None, behind_proxy: bool, workers: int, max_request_mib: int
+) -> None:
+    """Serve the gate over HTTP, with /openapi.json, /healthz and /metrics."""
+    if bool(cert) != bool(key):
+        raise InputError("--cert and --key go together")
+    try:
+        from qualify.gate import server
+    except ImportError as error:
+        raise InputError(f"serving needs the extra `server`: install gpu-qualify[server] ({error})") from error
+    tls = (cert, key) if cert and key else None
+    server.serve(database(), listen, tls, workers=workers, limit=max_request_mib * 2**20, behind_proxy=behind_proxy)
+
+
+def _keeper() -> "Gate":
+    from qualify.gate.keeper import Gate
+    from qualify.gate.store import Store
+
+    return Gate(click.get_current_context().with_resource(closing(Store(database()))), this_user())

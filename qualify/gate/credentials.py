@@ -1,0 +1,62 @@
+"""Who may call the service. The store keeps only each token's digest."""
+
+import hashlib
+import secrets
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import sqlalchemy as sa
+
+from qualify.gate.docket import Docket
+from qualify.gate.ledger import Ledger, batches
+from qualify.gate.schema import credentials
+from qualify.gate.submission import name_some, require_names
+
+Role = Literal["host", "reader", "operator"]
+
+_BY_DIGEST = sa.select(credentials.c.name, credentials.c.role).where(credentials.c.digest == sa.bindparam("digest"))
+
+
+class Credential(NamedTuple):
+    """A host's has the host's name."""
+
+    name: str
+    role: Role
+
+
+def issue(docket: Docket, names: Sequence[str], role: Role) -> dict[str, str]:
+    """A token for each name, in place of any that it had in this role."""
+    require_names(names)
+    tokens = {name: f"gq-{secrets.token_urlsafe(32)}" for name in names}
+    docket.ledger.upsert(credentials, [{"name": n, "role": role, "digest": _digest(t)} for n, t in tokens.items()])
+    docket.note("credential", f"Issued, in the role {role}: {name_some(names)}")
+    return tokens
+
+
+def revoke(docket: Docket, names: Sequence[str]) -> list[str]:
+    """Gives the names that had a token."""
+    require_names(names)
+    delete = credentials.delete().returning(credentials.c.name)
+    found = [
+        name
+        for batch in batches(names)
+        for name in docket.ledger.connection.scalars(delete.where(credentials.c.name.in_(batch)))
+    ]
+    if found:
+        docket.note("credential", f"Revoked: {name_some(found)}")
+    return found
+
+
+def listed(ledger: Ledger) -> list[Credential]:
+    query = sa.select(credentials.c.name, credentials.c.role).order_by(credentials.c.role, credentials.c.name)
+    return [Credential(*row) for row in ledger.connection.execute(query)]
+
+
+def holder(ledger: Ledger, token: str) -> Credential | None:
+    row = ledger.connection.execute(_BY_DIGEST, {"digest": _digest(token)}).first()
+    return Credential(*row) if row else None
+
+
+def _digest(token: str) -> str:
+    """A token is 256 random bits, so it needs neither salt nor a slow hash."""
+    return hashlib.sha256(token.encode()).hexdigest()

@@ -1,0 +1,86 @@
+"""The hosts that one transaction is about, kept in step with the events that it adds, and the breaker's say in them."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from functools import lru_cache
+from math import ceil
+from typing import Any
+
+from qualify.gate.answers import Answer, Terms
+from qualify.gate.events import Event, Kind, Notice, NoticeKind, Placement, Ruling
+from qualify.gate.ledger import Ledger, stamp
+from qualify.gate.policy import Policy, in_words
+from qualify.gate.standing import Standing
+
+_MOST_HOSTS = 10**9
+
+
+def terms_in(ledger: Ledger) -> Terms:
+    settings = ledger.settings()
+    return Terms(
+        drill=settings["drill"] == "true",
+        policy=_policy(settings.get("policy", "{}")),
+        breaker_open=settings.get("breaker_open") or None,
+    )
+
+
+@lru_cache(maxsize=4)
+def _policy(text: str) -> Policy:
+    return Policy.model_validate_json(text)
+
+
+class Docket:
+    """`by` is who the history says acted. Nothing reaches the hosts' tables before `save`."""
+
+    def __init__(self, ledger: Ledger, by: str, now: datetime) -> None:
+        self.ledger, self.by, self.now = ledger, by, now
+        self.terms = terms_in(ledger)
+        self._standings: dict[str, Standing] = {}
+        self._events: list[Event] = []
+
+    def load(self, hosts: Iterable[str]) -> None:
+        if wanted := [host for host in hosts if host not in self._standings]:
+            found = self.ledger.standings(wanted)
+            self._standings |= {host: found.get(host) or Standing() for host in wanted}
+
+    def __getitem__(self, host: str) -> Standing:
+        self.load([host])
+        return self._standings[host]
+
+    def add(self, host: str, kind: Kind, reason: str, **details: Any) -> None:
+        event = Event(**{"host": host, "at": self.now, "by": self.by, "kind": kind, "reason": reason, **details})
+        self[host].apply(event)
+        self._events.append(event.model_copy(update={"state": self[host].state}))
+
+    def answer(self, host: str, message: str, **marks: bool) -> Answer:
+        standing = self[host]
+        return Answer(host=host, state=standing.state, placement=standing.placement, message=message, **marks)
+
+    def note(self, kind: NoticeKind, text: str, host: str | None = None) -> None:
+        self.ledger.add_notice(Notice(at=self.now, by=self.by, kind=kind, text=text, host=host))
+
+    def save(self) -> None:
+        self.ledger.save(self._events, {event.host: self._standings[event.host] for event in self._events})
+        self._events = []
+
+    def ask_breaker(self, host: str, why: str) -> Ruling | None:
+        """Whether the gate may drain a host by itself; None if it is out already. Once open, the breaker stays open."""
+        if (placement := self[host].placement) in (Placement.DRAINED, Placement.SPARED):
+            return "spared" if placement is Placement.SPARED else None
+        self.ledger.lock_breaker()
+        self.save()
+        settings, breaker = self.ledger.settings(), self.terms.policy.breaker
+        if not settings.get("breaker_open"):
+            reset_at = datetime.fromisoformat(settings.get("breaker_reset_at", stamp(self.now - breaker.period)))
+            drained = self.ledger.count_drained(max(reset_at, self.now - breaker.period))
+            # No more of the fleet is counted than it takes to allow one more.
+            enough = min(ceil((drained + 1) / breaker.share), _MOST_HOSTS) if breaker.share else 0
+            if drained < breaker.hosts or drained < breaker.limit(drained + self.ledger.count_serving(enough)):
+                return "drained"
+            opened = f"the gate has drained {drained} hosts by itself within {in_words(breaker.period)}"
+            self.ledger.set("breaker_open", opened)
+            self.note(
+                "alert", f"The breaker is open: {opened}, and drains no more until `qualify gate breaker --reset`"
+            )
+        self.note("alert", f"{host} is quarantined, but the breaker leaves it at work: {why}", host)
+        return "spared"

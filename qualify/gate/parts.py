@@ -1,0 +1,125 @@
+"""Follows GPUs from host to host by UUID and serial, with their histories and their holds."""
+
+import sqlalchemy as sa
+
+from qualify.gate.answers import Fault, Part, PartEvent
+from qualify.gate.docket import Docket
+from qualify.gate.events import Kind
+from qualify.gate.evidence import Evidence, places_of
+from qualify.gate.ledger import Ledger, column_text, stamp
+from qualify.gate.schema import part_events, parts
+from qualify.model.findings import Action
+from qualify.model.parts import device_of
+from qualify.model.record import Gpu, RunRecord
+from qualify.model.times import format_time
+
+_BY_UUID = sa.select(parts).where(parts.c.uuid.in_(sa.bindparam("uuids", expanding=True)))
+_HELD_BY_SERIAL = sa.select(parts).where(
+    parts.c.serial.in_(sa.bindparam("serials", expanding=True)), parts.c.fault.is_not(None)
+)
+
+
+def find(ledger: Ledger, name: str) -> list[Part]:
+    """The GPU with this UUID, or those with this serial: the two of a Grace module share one."""
+    found = _parts(ledger.connection.execute(sa.select(parts).where((parts.c.uuid == name) | (parts.c.serial == name))))
+    query = sa.select(part_events.c.at, part_events.c.host, part_events.c.text).order_by(part_events.c.id)
+
+    def history(uuid: str) -> tuple[PartEvent, ...]:
+        return tuple(
+            PartEvent(**row) for row in ledger.connection.execute(query.where(part_events.c.uuid == uuid)).mappings()
+        )
+
+    return [part.model_copy(update={"history": history(uuid)}) for uuid, part in sorted(found.items())]
+
+
+def sight(docket: Docket, record: RunRecord) -> None:
+    """Notes where the record's GPUs now are. One that comes with a hold brings it to its new host."""
+    host, places, connection = record.host, places_of(record), docket.ledger.connection
+    if not (gpus := [gpu for gpu in record.gpus if gpu.uuid]):
+        return
+    known = _parts(connection.execute(_BY_UUID, {"uuids": [gpu.uuid for gpu in gpus]}))
+    # A UUID that is new may be an old board's after it was flashed, so then the serial decides.
+    serials = [serial for gpu in gpus if gpu.uuid not in known and (serial := _serial(gpu))]
+    twins = _parts(connection.execute(_HELD_BY_SERIAL, {"serials": serials})).values() if serials else ()
+    held = {twin.serial: twin for twin in twins if twin.uuid not in known}
+    changed = []
+    for gpu in gpus:
+        uuid, place = gpu.uuid or "", column_text(places[gpu.part])
+        before = known.get(uuid) or held.get(_serial(gpu))
+        serial = _serial(gpu) or (before and before.serial) or None
+        part = Part(uuid=uuid, serial=serial, host=host, place=place, fault=(before and before.fault) or None)
+        if part != before:
+            changed.append((part, f"seen as {gpu.part}, at {place}"))
+        if part.fault and before and (before.host, before.uuid) != (host, uuid):
+            _hold_host(docket, part, part.fault, gpu.part)
+    _save(docket, changed)
+
+
+def blame(docket: Docket, record: RunRecord, evidence: Evidence) -> None:
+    """Holds the GPUs that failed. If the record is late and one has moved on since, that holds its new host."""
+    places, last_seen = places_of(record), docket[record.host].identity.gpus
+    for failure in evidence.failures:
+        device = device_of(failure.part)
+        place = places.get(device, device)
+        if not (uuid := evidence.gpus.get(place) or last_seen.get(place)):
+            continue
+        for part in _parts(docket.ledger.connection.execute(_BY_UUID, {"uuids": [uuid]})).values():
+            fault = Fault(host=record.host, at=docket.now, code=failure.code, action=failure.action)
+            kept = part.fault if part.fault and part.fault.action is Action.REPLACE else fault
+            _save(docket, [(part.model_copy(update={"fault": kept}), f"failed: {failure}")], record.host)
+            if part.host != record.host:
+                _hold_host(docket, part, kept, part.place)
+
+
+def clear(docket: Docket, host: str) -> None:
+    """The host was released, and its GPUs with it. Only a pardon clears one that was marked for replacement."""
+    if uuids := list(docket[host].identity.gpus.values()):
+        found = _parts(docket.ledger.connection.execute(_BY_UUID, {"uuids": uuids})).values()
+        cleared = [p for p in found if p.host == host and p.fault and p.fault.action is not Action.REPLACE]
+        _save(docket, [(part.model_copy(update={"fault": None}), "released with its host") for part in cleared])
+
+
+def pardon(docket: Docket, name: str, reason: str) -> list[Part]:
+    """Lifts the hold of the GPUs with this UUID or serial. Their hosts still have to qualify."""
+    pardoned = [part for part in find(docket.ledger, name) if part.fault]
+    for part in pardoned:
+        _save(docket, [(part.model_copy(update={"fault": None}), f"pardoned by {docket.by}: {reason}")])
+        for host in dict.fromkeys([part.host, *(event.host for event in part.history)]):
+            if part.uuid in docket[host].condemned:
+                docket.add(host, Kind.PARDON, f"{part.uuid} may stay: {reason}", uuid=part.uuid)
+    return pardoned
+
+
+def _hold_host(docket: Docket, part: Part, fault: Fault, name: str) -> None:
+    why = (
+        f"{name} is {part.uuid}, which failed in {fault.host} at {format_time(fault.at)}: {fault.code} ({fault.action})"
+    )
+    breaker = docket.ask_breaker(part.host, why)
+    docket.add(part.host, Kind.BAD_PART, why, uuid=part.uuid, part=name, action=fault.action, breaker=breaker)
+
+
+def _serial(gpu: Gpu) -> str | None:
+    """Boards without one answer with zeros or N/A."""
+    return column_text(gpu.serial)[:100] if gpu.serial and any(c in "123456789" for c in gpu.serial) else None
+
+
+def _parts(rows: sa.CursorResult[tuple[str, ...]]) -> dict[str, Part]:
+    return {
+        row["uuid"]: Part(**{**row, "fault": row["fault"] and Fault.model_validate_json(row["fault"])})
+        for row in rows.mappings()
+    }
+
+
+def _save(docket: Docket, changes: list[tuple[Part, str]], host: str | None = None) -> None:
+    if not changes:
+        return
+    rows = [
+        part.model_dump(exclude={"history"}) | {"fault": part.fault and part.fault.model_dump_json()}
+        for part, _ in sorted(changes, key=lambda change: change[0].uuid)  # in one order, against deadlocks
+    ]
+    docket.ledger.upsert(parts, rows)
+    lines = [
+        {"uuid": part.uuid, "at": stamp(docket.now), "host": host or part.host, "text": column_text(text)}
+        for part, text in changes
+    ]
+    docket.ledger.connection.execute(part_events.insert(), lines)

@@ -1,0 +1,25 @@
+"""Reads a policy from YAML."""
+
+import re
+from pathlib import Path
+
+from qualify.firmware.manifest import load_manifest
+from qualify.gate.policy import Policy
+from qualify.yaml_file import read_yaml
+
+
+def read_policy(path: Path) -> Policy:
+    """A manifest is named by its file, beside the policy. The gate keeps its digest, as a record does."""
+    file = read_yaml(path)
+    if not isinstance(file.content, dict):
+        raise file.complaint((), "not a policy: expected keys such as `enforce`, `after` and `breaker`")
+    given = dict(file.content)
+    for key in ("profiles", "manifests"):
+        if isinstance(given.get(key), str):
+            given[key] = [given[key]]
+    if isinstance(given.get("manifests"), list):
+        given["manifests"] = [
+            name if re.fullmatch("[0-9a-f]{64}", name) else load_manifest(path.parent / name).sha256
+            for name in map(str, given["manifests"])
+        ]
+    return file.validate(Policy, given)

@@ -1,0 +1,38 @@
+"""Alerts to a site's webhook, as JSON with a `text` that chat services show."""
+
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any
+
+import httpx
+
+from qualify.model.errors import UnreachableError
+
+if TYPE_CHECKING:
+    from qualify.gate.store import Store
+
+_WAIT_S = 5
+_STALE = timedelta(days=1)
+_MOST_IN_ONE = 20
+
+
+def post(url: str, text: str, **details: Any) -> None:
+    """The URL is often the secret, so no message repeats it."""
+    try:
+        response = httpx.post(url, json={"text": text, **details}, timeout=_WAIT_S)
+    except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
+        raise UnreachableError(f"the webhook cannot be reached ({type(error).__name__})") from None
+    if not response.is_success:
+        raise UnreachableError(f"the webhook answered {response.status_code}")
+
+
+def deliver_alerts(store: "Store", url: str) -> None:
+    """Each of the gate's alerts goes at least once. Those that have waited for a day are only in its log."""
+    while True:
+        with store.reading() as ledger:
+            waiting = ledger.unsent_alerts(_MOST_IN_ONE)
+        if not waiting:
+            return
+        if fresh := [alert for alert in waiting.values() if datetime.now(UTC) - alert.at < _STALE]:
+            post(url, "\n".join(alert.text for alert in fresh), alerts=[a.model_dump(mode="json") for a in fresh])
+        with store.writing() as ledger:
+            ledger.forget_alerts(waiting)
