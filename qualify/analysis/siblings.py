@@ -14,13 +14,14 @@ def slower_by(own: float, others: Sequence[float], rating: float | None) -> Read
     """The share by which a GPU is slower than its siblings' median.
 
     Two GPUs cannot outvote each other. The slower is the odd one if it is further from the rating; else both are.
+    A rating that lies between them counts as one more sibling, since a lone one may be fast by chance.
     """
     if not others:
         return NO_SIBLINGS
     if len(others) == 1:
         slower, faster = sorted((own, others[0]))
-        if rating is None or abs(slower - rating) < abs(faster - rating):
-            return 1 - slower / faster
+        if own == slower or rating is None or abs(slower - rating) < abs(faster - rating):
+            return 1 - slower / (median([faster, rating]) if rating and slower < rating < faster else faster)
     return 1 - own / median(others)
 
 

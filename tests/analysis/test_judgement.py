@@ -19,6 +19,11 @@ def test_a_gpu_is_compared_with_the_median_of_the_others():
 def test_of_two_gpus_the_rating_names_one_or_both_are_named():
     assert [slower_by(a, [b], 100) > 0.1 for a, b in ((80, 100), (100, 80))] == [True, False]
     assert [slower_by(a, [b], None) > 0.1 for a, b in ((80, 100), (100, 80))] == [True, True]
+    assert [slower_by(a, [b], 100) > 0.1 for a, b in ((99, 130), (130, 99))] == [True, True]
+
+
+def test_two_gpus_that_lie_either_side_of_their_rating_by_chance_are_no_warning():
+    assert [slower_by(a, [b], 100) < 0.05 for a, b in ((97.3, 103), (103, 97.3))] == [True, True]
 
 
 @pytest.mark.parametrize(
