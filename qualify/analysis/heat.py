@@ -66,11 +66,11 @@ class History:
         smoothed, level = np.empty_like(gains), np.zeros(len(_TIME_CONSTANTS_S))
         for number, gain in enumerate(gains):
             smoothed[number] = level = level + gain * (power_kw[number] - level)
-        answers = []
-        for lowpass, tau_s in zip(smoothed[used].T, _TIME_CONSTANTS_S, strict=True):
-            terms = np.array([np.ones_like(lowpass), lowpass, np.exp((at_s[0] - at_s[used]) / tau_s)])
-            weights = np.linalg.lstsq(terms @ terms.T, terms @ core_c[used], rcond=1e-12)[0]
-            answers.append((np.square(weights @ terms - core_c[used]).sum(), weights[1] / 1000, tau_s, weights[0]))
+        lowpass, fading = smoothed[used].T, np.exp((at_s[0] - at_s[used]) / _TIME_CONSTANTS_S[:, None])
+        terms = np.stack([np.ones_like(lowpass), lowpass, fading], axis=1)  # by tau, term and reading
+        weights = np.linalg.pinv(terms @ terms.mT, rcond=1e-12) @ (terms @ core_c[used])[..., None]
+        misfits = np.square((weights.mT @ terms)[:, 0] - core_c[used]).sum(axis=1)
+        answers = list(zip(misfits, weights[:, 1, 0] / 1000, _TIME_CONSTANTS_S, weights[:, 0, 0], strict=True))
         misfit, *best = min(answers)
         # The resistances that explain the readings about as well as the best one does.
         plausible = [answer[1] for answer in answers if answer[0] <= misfit * (1 + 9 / used.sum())]

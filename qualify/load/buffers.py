@@ -70,9 +70,9 @@ class ErrorLog:
     def drain(self) -> tuple[int, tuple[WrongWord, ...]]:
         """How many words were wrong since the last call, and the first few of them."""
         words = self._device.download(self.buffer)
-        count = int(words[0])
-        if count:
-            self._device.upload(self.buffer, self._empty)
+        if not (count := int(words[0])):
+            return 0, ()
+        self._device.upload(self.buffer, self._empty)
         return count, tuple(WrongWord(*row) for row in words[1:].reshape(-1, 4)[: min(count, MAX_ERRORS)].tolist())
 
 

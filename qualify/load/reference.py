@@ -34,7 +34,7 @@ class Memory:
     def words(self) -> Words:
         """The cells themselves, which may be written to."""
         if isinstance(self._content, Recipe):
-            self._content = np.require(_worked_out(self._content), requirements="CW")
+            self._content = np.require(_worked_out(self._content), requirements=("C", "W"))
         return self._content
 
     def fetch(self) -> Content:
@@ -129,7 +129,8 @@ def repeat_table(out: Memory, width: int, table: Memory, table_rows: int, table_
 
 def _repeated(count: int, width: int, table: Recipe, table_rows: int, table_width: int) -> Words:
     row, column = np.divmod(np.arange(count // 2), width)
-    return _worked_out(table).reshape(-1, 2)[row % table_rows * table_width + column % table_width].ravel()
+    words: Words = _worked_out(table).reshape(-1, 2)[row % table_rows * table_width + column % table_width].ravel()
+    return words
 
 
 def _as_recipe(memory: Memory) -> Recipe:

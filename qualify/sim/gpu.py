@@ -4,6 +4,7 @@ import hashlib
 import random
 import uuid
 from dataclasses import replace
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from qualify.load.orders import Orders
@@ -131,15 +132,24 @@ class SimGpu:
         supply, noisy = self.power, self.random.gauss
         supply.advance(now_s)
         core_c, busy = round(noisy(self.heat.core_c, 0.4)), supply.busy
-        margin_c = _MAX_OPERATING_C - core_c
         sm_mhz = round(_BOOST_MHZ * self.clock_share * (1 - supply.clock_lost) / 15) * 15 if busy else 120
         return Sample(
-            Thermal(core_c, core_c + 3, margin_c, margin_c + 2, UNSUPPORTED),
-            round(supply.averaged_w * noisy(1, 0.005), 2),
-            Clocks(sm_mhz, _CAPPED if busy else _IDLE, self._slowdown_us, supply.brake_us),
+            _thermal(core_c),
+            round(100 * supply.averaged_w * noisy(1, 0.005)) / 100,
+            _clocks(sm_mhz, _CAPPED if busy else _IDLE, self._slowdown_us, supply.brake_us),
             5 if busy else 1,
             supply.energy_j,
         )
+
+
+# The same few readings come again and again, and making them is much of a long simulation's work.
+_clocks = lru_cache(maxsize=64)(Clocks)
+
+
+@cache
+def _thermal(core_c: int) -> Thermal:
+    margin_c = _MAX_OPERATING_C - core_c
+    return Thermal(core_c, core_c + 3, margin_c, margin_c + 2, UNSUPPORTED)
 
 
 def _identity(platform: Platform, host: str, index: int, place: Place, replaced: bool) -> GpuReading:
