@@ -9,14 +9,33 @@ CUDA_EXTRA := $(if $(filter 12,$(DRIVER_CUDA)),cuda12,cuda13)
 PY := .venv/bin/python
 needs = $(if $(filter .venv/bin/python,$(PY)),$(addprefix .venv/has-,$(1)))
 
-.PHONY: demo test lint gpu-test bench
+# `make test UV=1` installs several times as fast, but uv does not read pip's settings, such as a site's mirror.
+pip_install = .venv/bin/python -m pip install --quiet --no-compile $(1)
+uv_install = $(call pip_install,uv) && .venv/bin/python -m uv pip install --quiet $(1)
+install = $(if $(UV),$(call uv_install,$(1)) ||) $(call pip_install,$(1))
+comma := ,
+unexport PYTHONDONTWRITEBYTECODE  # modules are compiled when they are first used, and once
+
+# Many tests wait for processes and servers, so there is one more worker than there are cores.
+WORKERS := $(shell cores=$$(nproc); echo $$((cores < 8 ? cores + 1 : 8)))
+
+.PHONY: demo test lint pytest tools mutations gpu-test bench
 
 demo: $(call needs,base $(if $(DRIVER_CUDA),$(CUDA_EXTRA)))
 	$(PY) -m qualify demo --out out/demo
 
-test: lint $(call needs,$(CUDA_EXTRA))
+test:
+	@$(MAKE) --no-print-directory --jobs 2 tools $(call needs,dev+$(CUDA_EXTRA))
+	@$(MAKE) --no-print-directory --jobs 2 --keep-going lint pytest
+
+tools:
 	@sh tests/install-tools.sh
-	$(PY) -m pytest -n auto --maxprocesses 8 --dist worksteal
+
+pytest: $(call needs,dev+$(CUDA_EXTRA))
+	$(PY) -m pytest -n $(WORKERS) --dist worksteal
+
+mutations: $(call needs,dev)
+	$(PY) -m tests.mutations
 
 lint: $(call needs,dev)
 	$(PY) -m ruff check .
@@ -24,7 +43,7 @@ lint: $(call needs,dev)
 	$(PY) -m mypy
 	$(PY) -c 'from importlinter.cli import lint_imports_command as lint; lint()'
 
-gpu-test: $(call needs,dev $(CUDA_EXTRA))
+gpu-test: $(call needs,dev+$(CUDA_EXTRA))
 	$(PY) -m pytest tests/gpu --on-gpu
 	$(PY) -m qualify bench --only gpu --only steps --out out/gpu-test/bench.json
 
@@ -34,9 +53,10 @@ bench: $(call needs,base $(if $(DRIVER_CUDA),$(CUDA_EXTRA)))
 .venv/bin/python:
 	$(PYTHON) -m venv .venv
 
+# Extras are joined by a plus.
 .venv/has-%: pyproject.toml | .venv/bin/python
-	.venv/bin/python -m pip install --quiet --editable '.$(if $(filter base,$*),,[$*])'
-	@touch $@
+	$(call install,--editable '.$(if $(filter base,$*),,[$(subst +,$(comma),$*)])')
+	@touch $@ $(call needs,base $(subst +, ,$*))
 
 # After a change to the record's model. A test fails until this has been run.
 .PHONY: schema

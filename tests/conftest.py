@@ -25,6 +25,11 @@ def pytest_addoption(parser):
     parser.addoption("--on-gpu", action="store_true", help="run tests/gpu on this machine's GPU, and not on the CPU")
 
 
+def pytest_collection_modifyitems(items):
+    """One long test at the end would leave the other workers idle."""
+    items.sort(key=lambda item: item.path.name not in ("test_install.py", "test_tools.py"))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     """In CI everything can be installed, so a skip hides a broken set-up. The corpus alone may be absent."""
@@ -95,8 +100,15 @@ def write(tmp_path):
     return write
 
 
+@pytest.fixture(scope="session")
+def warmed():
+    """For tests that run checks in a fork of this process."""
+    with mock.patch.dict(os.environ):
+        importlib.import_module("tests.support.warmed")
+
+
 @pytest.fixture
-def run_on(tmp_path):
+def run_on(tmp_path, warmed):
     """Runs a plan on a simulated host that `change` has first altered, in ways that no injected fault does."""
 
     def run(change, plan, platform="gb300-nvl72", expression=None, **options):

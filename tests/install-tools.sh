@@ -1,8 +1,9 @@
 #!/bin/sh
 # Installs the system programs that the tests run. Where it cannot, those tests skip and say why.
+trap wait EXIT  # for micromamba, which works beside apt
 if ! command -v kube-apiserver >/dev/null && [ ! -x .venv/kubernetes/bin/kube-apiserver ]; then
     micromamba create --quiet --yes --prefix "$PWD/.venv/kubernetes" --channel conda-forge kubernetes-server etcd >/dev/null ||
-        echo "Not installed: kube-apiserver and etcd, which need micromamba. The tests that need them will be skipped." >&2
+        echo "Not installed: kube-apiserver and etcd, which need micromamba. The tests that need them will be skipped." >&2 &
 fi
 
 missing=""
@@ -17,10 +18,11 @@ if [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
     # The tests start their own servers, on loopback. This keeps the packages from starting theirs.
     if [ ! -e /usr/sbin/policy-rc.d ]; then
         printf '#!/bin/sh\nexit 101\n' >/usr/sbin/policy-rc.d && chmod +x /usr/sbin/policy-rc.d
-        trap 'rm -f /usr/sbin/policy-rc.d' EXIT
+        trap 'rm -f /usr/sbin/policy-rc.d; wait' EXIT
     fi
     # shellcheck disable=SC2086
-    if apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends $missing >/dev/null; then
+    if apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends \
+        ${CI:+-o Dpkg::Options::=--force-unsafe-io} $missing >/dev/null; then
         for package in $missing; do  # nor at the next boot
             case $package in
                 openssh-server) systemctl disable ssh >/dev/null 2>&1 ;;

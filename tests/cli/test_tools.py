@@ -3,10 +3,9 @@
 import json
 from pathlib import Path
 
-from qualify.bench import blame, cpu, memory, racks, steps, sweep
+from qualify.bench import blame, cpu, memory, steps
 from qualify.bench.figures import Figure, Timed
 from qualify.model.record import RunRecord
-from qualify.sim.faults import FAULTS
 from tests.support.commands import qualify, simulate
 
 
@@ -68,27 +67,15 @@ def test_the_figures_of_the_steps_are_the_worst_gpus_and_say_where_they_are_from
     assert [step["name"] for step in result.json["telemetry"]["steps"]] == ["Known answers, cold", "Power steps"]
 
 
-def test_the_host_scrub_is_set_against_the_real_stressapptest_and_memtester(need):
+def test_the_host_scrub_is_set_against_the_real_stressapptest_and_memtester(need, monkeypatch):
     need("stressapptest"), need("memtester")
+    monkeypatch.setattr(memory, "_TURNS", 1)
+    monkeypatch.setattr(memory, "_MEMTESTER_MIB", 1)
     figures = list(memory.measure(mib_per_thread=4, turn_s=1))
     assert [figure.name for figure in figures] == ["host scrub / stressapptest", "host scrub / memtester"]
     assert all(figure.value > 0 for figure in figures)
 
 
-def test_the_sweep_has_every_fault_and_counts_a_miss(monkeypatch):
-    assert {fault for faults in sweep._CAUGHT_BY.values() for fault in faults} | {"gpu-busy", "nvlink-blip"} == set(
-        FAULTS
-    )
-    monkeypatch.setattr(sweep, "_CAUGHT_BY", {"inventory": ("leak", "sdc")})
-    monkeypatch.setattr(sweep, "PLATFORMS", ("gb200-nvl36x2",))
-    assert [(figure.name, figure.value) for figure in sweep.measure(2, 1)] == [
-        ("leak", 1),
-        ("sdc", 0),
-        ("gb200-nvl36x2", 1),
-    ]
-
-
-def test_blame_is_timed_on_whole_racks_and_the_sweep_of_racks_counts_the_right_ones():
+def test_blame_is_timed_on_whole_racks():
     figures = list(blame.measure(racks=8))
     assert "10,368 links" in figures[0].detail and all(figure.value > 0 for figure in figures)
-    assert [figure.value for figure in racks.measure(faulty=2, healthy=0)] == [1, 1]

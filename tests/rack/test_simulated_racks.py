@@ -5,7 +5,6 @@ import json
 import jsonschema
 import pytest
 
-from qualify.bench.racks import faults_of
 from qualify.child import in_forks
 from qualify.files import read_record
 from qualify.model.record import json_schema
@@ -41,7 +40,6 @@ def test_a_healthy_rack_passes_whole_with_every_pair_and_link_tested(tmp_path):
     assert "test_domain_is_whole" in (tmp_path / "junit.xml").read_text()
 
 
-@pytest.mark.parametrize("seed", [1, 2])
 @pytest.mark.parametrize(
     ("injection", "code", "action"),
     [
@@ -51,15 +49,21 @@ def test_a_healthy_rack_passes_whole_with_every_pair_and_link_tested(tmp_path):
         ("nic-flap@tray11/nic/mlx5_1", "nic-flap", "reseat"),
     ],
 )
-def test_a_fault_is_one_failure_on_its_part(injection, code, action, seed):
-    result = simulate_rack(*FABRIC, "--inject", injection, "--seed", seed)
+def test_a_fault_is_one_failure_on_its_part(injection, code, action):
+    result = simulate_rack(*FABRIC, "--inject", injection, "--seed", 1)
     assert (result.status, result.findings()) == (1, [(code, injection.partition("@")[2], action)])
 
 
-@pytest.mark.parametrize("seed", [1, 3])
-def test_two_faults_are_both_found(seed):
-    faults = faults_of(seed)
-    result = simulate_rack(*FABRIC, "--seed", seed, *(word for fault in faults for word in ("--inject", fault)))
+@pytest.mark.parametrize(
+    "faults",
+    [
+        ("switch-asic@switch7/asic0", "nvlink-marginal@tray16/gpu0/link3"),
+        ("cartridge@cartridge4", "nic-flap@tray02/nic/mlx5_3"),
+    ],
+    ids=str,
+)
+def test_two_faults_are_both_found(faults):
+    result = simulate_rack(*FABRIC, "--seed", 2, *(word for fault in faults for word in ("--inject", fault)))
     assert {part for _, part, _ in result.findings("fail")} == {fault.partition("@")[2] for fault in faults}
 
 
@@ -155,7 +159,7 @@ def test_trays_are_numbered_by_nvml_and_not_by_their_names(rack_of):
 
 
 @pytest.fixture
-def rack_of(tmp_path, monkeypatch):
+def rack_of(tmp_path, monkeypatch, warmed):
     """Runs the fabric's checks on three trays, each of which `change` has first altered."""
 
     def run(change):

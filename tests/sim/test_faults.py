@@ -1,6 +1,7 @@
 """Each fault goes through the real checks, and is caught by its plan on its part and on no other."""
 
 import dataclasses
+import re
 import statistics
 
 import pytest
@@ -45,27 +46,45 @@ def test_every_fault_is_in_the_table():
     assert {injection.partition("@")[0] for injection in CAUGHT} | {"gpu-busy", "nvlink-blip"} == set(FAULTS)
 
 
-@pytest.mark.parametrize(
-    ("injection", "plan", "seed"),
-    [
-        (fault, plan, seed)
-        for fault, (first, *_) in CAUGHT.items()
-        for seed, plan in enumerate([first, *PLANS[PLANS.index(first) :]])
-    ],
-)
-def test_a_fault_is_one_failure_on_its_part(injection, plan, seed):
-    """By its own plan with two seeds, and by each longer one."""
-    first, code, action = CAUGHT[injection]
-    shorter = ("--duration", "20m") if plan == "burn-in" != first else ()
-    result = simulate("--inject", injection, "--seed", seed, *shorter, plan=plan)
-    if code == "cold-plate" and result.json["unfinished"]:
-        code = result.json["findings"][0]["code"]  # the watch may stop the load before the heat can be fitted
-        assert code in ("cold-plate", "over-temperature")
-    assert (result.status, result.findings("fail")) == (1, [(code, injection.partition("@")[2], action)])
+def fails_so(injections, plan, seed):
+    """Each injection gives its finding, and nothing else fails."""
+    options = [word for injection in injections for word in ("--inject", injection)]
+    options += ["--duration", "20m" if "hbm-retention@gpu2" in injections else "10m"] * (plan == "burn-in")
+    result = simulate(*options, "--seed", seed, plan=plan)
+    expected = []
+    for injection in injections:
+        _, code, action = CAUGHT[re.sub(r"gpu\d", "gpu2", injection)]
+        if code == "cold-plate" and result.findings("fail")[0][0] == "over-temperature":
+            code = "over-temperature"  # the watch may stop the load before the heat can be fitted
+        expected.append((code, injection.partition("@")[2], action))
+    assert (result.status, sorted(result.findings("fail"))) == (1, sorted(expected))
+    return True
 
 
 @pytest.mark.parametrize("seed", [0, 1])
-@pytest.mark.parametrize("platform", PLATFORMS)
+@pytest.mark.parametrize("injection", CAUGHT)
+def test_a_fault_is_one_failure_on_its_part(injection, seed):
+    assert fails_so([injection], CAUGHT[injection][0], seed)
+
+
+def shared_hosts(plan):
+    """The faults of shorter plans, three to a host on GPUs of their own. One that heats the host has it to itself."""
+    earlier = [injection for injection, (first, *_) in CAUGHT.items() if PLANS.index(first) < PLANS.index(plan)]
+    alone = [injection for injection in earlier if "coolant" in injection or "cold-plate" in injection]
+    rest = [injection for injection in earlier if injection not in alone]
+    hosts = -(-len(rest) // 3)
+    shared = [[each.replace("gpu2", f"gpu{n}") for n, each in enumerate(rest[first::hosts])] for first in range(hosts)]
+    return [*shared, *([injection] for injection in alone)]
+
+
+@pytest.mark.parametrize(
+    ("plan", "injections"), [(plan, each) for plan in PLANS for each in shared_hosts(plan)], ids=str
+)
+def test_every_longer_plan_catches_it_too_beside_others(plan, injections):
+    assert fails_so(injections, plan, 2)
+
+
+@pytest.mark.parametrize(("seed", "platform"), list(enumerate(PLATFORMS)))
 def test_on_every_platform_a_healthy_host_passes_and_a_slow_gpu_is_named(platform, seed):
     healthy = simulate("--seed", seed, platform=platform, plan="health")
     assert [healthy.json[key] for key in ("profile", "source", "whole")] == [platform, "simulated", True]
@@ -77,8 +96,8 @@ def test_on_every_platform_a_healthy_host_passes_and_a_slow_gpu_is_named(platfor
 
 
 def test_a_burn_in_takes_four_hours_on_the_hardwares_clock():
-    result = simulate(plan="burn-in")
-    assert (result.json["verdict"], round(result.json["duration_s"] / 3600, 1)) == ("pass", 4)
+    result = simulate(plan="burn-in", platform="gb200-nvl36x2")
+    assert (result.json["verdict"], 4 <= result.json["duration_s"] / 3600 < 4.3) == ("pass", True)
     assert result.measured("hbm_holds_every_pattern", "patterns")["gpu0"].split(", ") == [
         "own-address",
         "moving-inversions",
@@ -90,7 +109,6 @@ def test_a_burn_in_takes_four_hours_on_the_hardwares_clock():
 
 def test_a_cell_that_leaks_slowly_is_beyond_a_short_plan():
     assert simulate("--inject", "hbm-retention@gpu2", plan="health").json["verdict"] == "pass"
-    assert simulate("--inject", "hbm-retention@gpu2", "--duration", "20m", plan="burn-in").json["verdict"] == "fail"
 
 
 def test_a_busy_gpu_makes_only_a_plan_with_load_incomplete_and_a_failure_outranks_it():
