@@ -55,6 +55,14 @@ def test_a_wrong_sum_is_laid_on_its_sm_and_unit(device, kernel):
     assert result.wrong == {meddler.last_sm: known.UNITS[kernel][:1]}
 
 
+def test_an_sm_whose_approximations_always_differ_is_outvoted(device):
+    def change(rows, sm):
+        rows[sm, 1 + known.UNITS["arithmetic"].index("approximations")] += rows[sm, 0]
+
+    (result,) = known_answers(meddler := Meddler(device, "arithmetic", change))
+    assert result.wrong == {meddler.last_sm: ("special-function",)}
+
+
 def test_an_answer_that_all_sms_share_and_numpy_does_not_blames_no_sm(device):
     def change(rows, _sm):
         rows[:, 1] += rows[:, 0]

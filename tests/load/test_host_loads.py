@@ -83,6 +83,14 @@ def test_a_page_that_answers_for_another_is_found(machine, other_block):
     assert scrubbed(machine, alias).wrong_words == 512
 
 
+def test_a_whole_block_that_answers_for_another_is_found(machine):
+    def alias(blocks):
+        words = blocks[-1].load()
+        words[:] = blocks[0].load()[: len(words)]
+
+    assert scrubbed(machine, alias).wrong_words >= PERIOD
+
+
 def test_a_node_without_cpus_is_a_gpus_and_is_left_alone(machine, write):
     node(write, 0, f"{CPUS[0]}-{CPUS[-1]}", 16)
     node(write, 1, CPUS[-1] + 1000, 16)

@@ -49,6 +49,11 @@ def test_the_last_bit_of_one_lane_is_laid_on_its_unit_and_its_sm(kernels, unit):
     assert found == {(SMS[1], "approximations" if unit == "special-function" else unit)}
 
 
+def test_an_approximation_that_strays_on_all_sms_alike_breaks_its_identity(kernels):
+    kernels.faults.cosines_stray = True
+    assert wrong_units(kernels, "arithmetic") == {(sm, "special-function") for sm in SMS}
+
+
 def test_each_seed_has_answers_of_its_own():
     for name, (seed, *others) in ARGUMENTS.items():
         first, second = (known.hand_in(known.thread_results(name, each, *others)) for each in (seed, 2 * seed))

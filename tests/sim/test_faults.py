@@ -135,6 +135,14 @@ def test_over_5_percent_slower_than_its_siblings_warns_and_over_10_fails(run_on,
     assert run_on(change, "prejob").verdict == verdict
 
 
+def test_gpus_that_are_all_alike_are_still_failed_below_their_rating(run_on):
+    def change(host):
+        for gpu in host.gpus:
+            gpu.hbm_gb_s /= 2
+
+    assert {(f.code, f.severity) for f in run_on(change, "prejob").findings} == {("hbm-slow", "fail")}
+
+
 def test_without_ecc_a_stuck_bit_is_a_wrong_word(run_on):
     def change(host):
         host.gpus[1].ecc_enabled = False

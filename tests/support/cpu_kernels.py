@@ -21,6 +21,7 @@ _FAULTS = (
     "glitch",
     "bad_unit",
     "bad_sm",
+    "cosines_stray",
     "idle_sms",
 )
 

@@ -31,6 +31,7 @@ struct Faults {
     u64 *aggressor, *victim;             // a rise of the aggressor's bit 0 sets the victim's
     u64* glitch;                         // the next read of this word, and only that, is wrong in bit 0
     u64 bad_unit, bad_sm;                // a `Unit` of this SM flips a bit of its results
+    u64 cosines_stray;                   // on every SM alike
     u64 idle_sms;                        // so many SMs are given no block
 };
 extern "C" {

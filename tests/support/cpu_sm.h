@@ -113,7 +113,7 @@ static float approx_rsqrt(float x) { return 1 / sqrtf(x); }
 static float approx_ex2(float x) { return exp2f(x); }
 static float approx_lg2(float x) { return log2f(x); }
 static float approx_sin(float x) { return flawed(SPECIAL, sinf(x)); }
-static float approx_cos(float x) { return cosf(x); }
+static float approx_cos(float x) { return cosf(x) * (faults.cosines_stray ? 1.001f : 1); }
 
 // Far from the host's clock, as a GPU's is.
 static u64 clock_ns() {

@@ -1,0 +1,90 @@
+# Each change is [old, new].
+- file: qualify/load/kernels/common.cuh
+  tests: tests/load/test_kernels_on_cpu.py
+  changes:
+    a vector's low word is not compared: ["(got[i].lo ^ want[i].lo) | (got", "(got"]
+    a vector's high word is not compared: [" | (got[i].hi ^ want[i].hi);", ";"]
+    only half of a word is compared: ["u64 differs = 0;", "u32 differs = 0;"]
+    the reread is the first read: ["got, reread64(address)}", "got, got}"]
+- file: qualify/load/kernels/gemm.cu
+  tests: tests/load/test_kernels_on_cpu.py
+  changes:
+    a result is compared with itself: ["want[i] = load128(expected + ", "want[i] = load128(result + "]
+    a comparison leaves no poison: ["{~0ull, ~0ull});", "got[i]);"]
+    a digest skips every second word: [" + mix(value.hi ^ key.hi);", ";"]
+- file: qualify/load/kernels/waves.cu
+  tests: tests/load/test_sm_kernels_on_cpu.py
+  changes:
+    the wave's scalar sums are not compared: ["wrong += scalar.values[i] != begun.values[i];", ""]
+    the wave's tensor sums are not compared: ["wrong += sums[i].values[j] != begun.values[j];", ";"]
+- file: qualify/load/kernels/answers.cu
+  tests: tests/load/test_sm_kernels_on_cpu.py
+  changes:
+    special functions never stray: ["return !(fabsf(value - exact) < 1.0f / (1 << 17));", "return 0;"]
+- file: qualify/load/burn.py
+  tests: tests/gpu/test_2_planted_faults.py
+  changes:
+    the known product is not tried: ["    matrices.multiply_and_verify()\n", ""]
+    random products are not verified: ["matrices.multiply_and_verify(seconds)", "matrices._device.run([matrices.gemm], seconds)"]
+    every digest is the same: ["return int(self._device.download(self._sum)[0])", "return 0"]
+- file: qualify/load/host_link.py
+  tests: tests/load/test_routines.py
+  changes:
+    timed copies to the host are not verified: ["            device.run([verify])\n", ""]
+    round trips are not verified: ["[down, up, verify]", "[down, up]"]
+- file: qualify/load/answers.py
+  tests: tests/gpu/test_3_sms_and_edges.py -k "wrong_sum_is_laid or outvoted"
+  changes:
+    every SM is right: ["sms[~right].tolist()", "[]"]
+    the SMs do not vote on approximations: ['_usual(column, counts) if unit == "approximations"', 'column // counts if unit == "approximations"']
+- file: qualify/load/steps.py
+  tests: tests/load/test_routines.py tests/gpu/test_3_sms_and_edges.py -k "pulses or at_an_edge"
+  changes:
+    pulses are not verified: ["Pulse(matrices.verified, ", "Pulse((matrices.gemm,), "]
+    a fast wave's errors are dropped: ["wrong_words=int(sums[:, 1].sum())", "wrong_words=0"]
+- file: qualify/load/peers.py
+  tests: tests/load/test_routines.py
+  changes:
+    what was copied to a peer is not verified: ["_sweep(first, copied, NOTHING, log)", "_sweep(first, NOTHING, NOTHING, log)"]
+    what was stored to a peer is not verified: ["_sweep(own, stored, NOTHING, log)", "_sweep(own, NOTHING, NOTHING, log)"]
+    traffic among all peers is not verified: ["_sweep(buffer, old, ~old, log)", "_sweep(buffer, NOTHING, ~old, log)"]
+- file: qualify/load/teamwork.py
+  tests: tests/load/test_routines.py
+  changes:
+    repeated collectives are not verified: ["[exchange, verify], times=times", "[exchange], times=times"]
+    timed collectives are not verified: ["                device.run([verify])\n", ""]
+- file: qualify/load/host_scrub.py
+  tests: tests/load/test_host_loads.py
+  changes:
+    a block's first period is not compared: ["if not _memcmp(address, expected.ctypes.data, size):", "if True:"]
+    a block's later periods are not compared: ["if _memcmp(at, at + size, min(piece, periods - first - 1) * size):", "if False:"]
+- file: qualify/load/storage.py
+  tests: tests/load/test_host_loads.py
+  changes:
+    a checkpoint is not compared: ["words != expected", "words != words"]
+- file: qualify/analysis/siblings.py
+  tests: tests/analysis/test_judgement.py
+  changes:
+    no GPU is slower than its siblings: ["return 1 - own / median(others)", "return 0"]
+    one slow sibling sets the mark: ["own / median(others)", "own / min(others)"]
+    no product is outvoted: ['else "outvoted"', 'else "agrees"']
+    a tie is taken for agreement: ['return "undecided"', 'return "agrees"']
+- file: qualify/analysis/link_errors.py
+  tests: tests/analysis/test_fabric.py
+  changes:
+    a link's recoveries are ignored: ["bad = recoveries > 0 or ", "bad = "]
+    a link's errors are ignored: [" or errors > 1 + self._ber * 8 * received", ""]
+    a link that carried nothing is clean: ["min(sent, received) > _IDLE_BYTES and ", ""]
+- file: qualify/analysis/heat.py
+  tests: tests/sim/test_cooling.py -k two_gpus
+  changes:
+    no cold plate is worse than its siblings: ["else median(others)) - 1", "else own) - 1"]
+- file: qualify/harness/sheet.py
+  tests: tests/sim/test_faults.py -k "over_5_percent or without_ecc_a_stuck or below_their_rating"
+  changes:
+    lower limits are not judged: ["if least is not None and not value >= least:", "if False:"]
+    upper limits are not judged: ["if most is not None and not value <= most:", "if False:"]
+- file: qualify/harness/rounds.py
+  tests: tests/sim/test_faults.py -k "recurring_error or one_correction"
+  changes:
+    corrections are never seen: ["after[part] > before[part]", "False"]
