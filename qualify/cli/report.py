@@ -1,25 +1,153 @@
-"""`qualify report`."""
+"""`qualify report` and `qualify export`."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
 
 import click
 
 from qualify import files
 from qualify.model.errors import InputError
 
+if TYPE_CHECKING:
+    from qualify.model.record import RunRecord
+
+Command = TypeVar("Command", bound=Callable[..., object])
+
+_FROM_THE_ENVIRONMENT = "$QUALIFY_GATE"
+
+
+def _expand(_context: click.Context, _parameter: click.Parameter, ranges: Sequence[str]) -> list[str]:
+    from qualify.hostlist import expand_hosts
+
+    return list(dict.fromkeys(host for text in ranges for host in expand_hosts(text)))
+
+
+expect_option = click.option(
+    "--expect", metavar="HOSTS", multiple=True, callback=_expand, help="The hosts to show, tested or not. Repeatable."
+)
+assets_option = click.option(
+    "--assets", metavar="FILE", type=click.Path(path_type=Path), help="A table of hosts' racks, manufacturers and lots."
+)
+
+
+def gate_options(command: Command) -> Command:
+    gate = click.option(
+        "--gate",
+        metavar="[WHERE]",
+        is_flag=False,
+        flag_value=_FROM_THE_ENVIRONMENT,
+        help="The gate to read. With no files, QUALIFY_GATE is read unasked.",
+    )
+    return gate(click.option("--db", metavar="WHERE", help="The same as --gate WHERE.")(command))
+
+
+def choose_gate(gate: str | None, db: str | None, *, unasked: bool) -> str | None:
+    """Files are not mixed with the environment's gate, unless --gate asks for that."""
+    if db or gate not in (None, _FROM_THE_ENVIRONMENT):
+        return db or gate
+    where = os.environ.get("QUALIFY_GATE") or None
+    if gate and not where:
+        raise InputError("--gate needs the gate's place, or QUALIFY_GATE")
+    return where if gate or unasked else None
+
+
+def refuse_to_overwrite(flag: str, out: Path, inputs: Sequence[Path | str | None]) -> None:
+    read = [Path(str(each).removeprefix("sqlite:///")).resolve() for each in inputs if each]
+    if out.name == "record.json" or out.resolve() in read:
+        raise InputError(f"{flag} {out} would overwrite a record or an input; name another file")
+
 
 @click.command()
-@click.argument("records", metavar="RECORD...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.argument("records", metavar="[RECORD]...", nargs=-1, type=click.Path(path_type=Path))
 @click.option("--out", metavar="FILE.html", required=True, type=click.Path(path_type=Path))
-def report(records: Sequence[Path], out: Path) -> None:
-    """Write one HTML page for one or more run records."""
-    from qualify.report.html import render_report
+@gate_options
+@expect_option
+@assets_option
+@click.option("--host", metavar="NAME", help="Only this host's runs, also from within a rack's record.")
+@click.option("--title", metavar="TEXT", help="The page's heading.")
+def report(
+    records: Sequence[Path],
+    out: Path,
+    gate: str | None,
+    db: str | None,
+    expect: list[str],
+    assets: Path | None,
+    host: str | None,
+    title: str | None,
+) -> None:
+    """Write one HTML page: of a host, a rack, two runs of one side by side, or a rollout or fleet.
 
-    if out.suffix == ".json" or out.resolve() in [record.resolve() for record in records]:
+    A RECORD may be a folder of them.
+    """
+    from qualify.report.compare import are_comparable
+    from qualify.report.html import render_report
+    from qualify.report.records import record_paths
+
+    paths = list({path.resolve(): path for path in record_paths(records)}.values())
+    gate = choose_gate(gate, db, unasked=not paths)
+    if not paths and not gate and not expect:
+        raise InputError("name a RECORD, or the gate with --gate or QUALIFY_GATE")
+    if out.suffix == ".json":
         raise InputError(f"--out {out} could overwrite a record; name an .html file")
-    files.write_output(out, render_report([files.read_record(record) for record in records]))
+    refuse_to_overwrite("--out", out, [*paths, gate, assets])
+    if host and (gate or expect):
+        raise InputError("--host takes records alone; with --gate, use --expect")
+    runs = (
+        _runs_of(host, paths) if host else [] if gate or expect or len(paths) > 2 else [*map(files.read_record, paths)]
+    )
+    if host or len(runs) == 1 or are_comparable(runs):
+        page = render_report(runs, title)
+    else:
+        from qualify.fleet.assets import read_assets
+        from qualify.fleet.page import fleet_page
+
+        page = fleet_page(paths, gate, read_assets(assets), expect, title)
+    files.write_output(out, page)
     click.echo(out)
 
 
-COMMANDS = [report]
+def _runs_of(host: str, paths: Sequence[Path]) -> list["RunRecord"]:
+    records = map(files.read_record, paths)
+    if not (runs := {run.run_id: run for record in records for run in (record, *record.hosts) if run.host == host}):
+        raise InputError(f"no record is of {host!r}")
+    return list(runs.values())
+
+
+@click.command()
+@click.argument("records", metavar="RECORD...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option("--format", "form", type=click.Choice(["csv", "ocp"]), help="By default ocp for a .json or .jsonl --out.")
+@click.option(
+    "--table",
+    type=click.Choice(["measurements", "findings", "runs"]),
+    default="measurements",
+    help="What a CSV's rows are.",
+)
+@click.option("--out", metavar="FILE", type=click.Path(path_type=Path), help="By default, standard output.")
+@click.option("--host", metavar="NAME", help="Only this host's runs, also from within a rack's record.")
+def export(records: Sequence[Path], form: str | None, table: str, out: Path | None, host: str | None) -> None:
+    """Write records as CSV that is safe in a spreadsheet, or one as OCP Test and Validation JSON."""
+    from qualify.report.records import record_paths
+
+    paths = list(record_paths(records))
+    if out:
+        refuse_to_overwrite("--out", out, paths)
+    runs = _runs_of(host, paths) if host else map(files.read_record, paths)
+    if (form or ("ocp" if out and out.suffix in (".json", ".jsonl") else "csv")) == "csv":
+        from qualify.report.spreadsheet import records_to_csv
+
+        text = records_to_csv(runs, table)
+    else:
+        from qualify.report.ocp import to_ocp
+
+        run, *others = runs
+        if others:
+            raise InputError("an OCP file holds one run; export the records one at a time")
+        text = to_ocp(run)
+    if out:
+        files.write_output(out, text)
+    click.echo(out or text.removeprefix("\ufeff"), nl=bool(out))
+
+
+COMMANDS = [report, export]

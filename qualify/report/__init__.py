@@ -1,1 +1,1 @@
-"""Records as people read them: a summary for the terminal, and an HTML page."""
+"""Records as people read them: a summary for the terminal, HTML pages, and exports."""

@@ -1,56 +1,46 @@
-"""Fills the templates in reports/: one file that needs no network and no script."""
+"""Fills the templates in reports/. A page is one file that needs no network."""
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from functools import cache
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from qualify.files import bundled
 from qualify.model.parts import natural_order
-from qualify.model.record import CheckResult, Measurement, RunRecord
+from qualify.model.record import RunRecord
 from qualify.model.times import format_duration, format_time
-from qualify.report import wording
+from qualify.report import charts, compare, elevation, maps, measurements, rma, wording
 
 
-@dataclass
-class Row:
-    """One measurement across the parts that it was taken on."""
-
-    name: str
-    after_load: bool
-    cells: dict[str, list[Measurement]] = field(default_factory=dict)
-
-    @property
-    def limits(self) -> str | None:
-        """The limits, where every part that was read had the same."""
-        taken = [m for cell in self.cells.values() for m in cell]
-        distinct = {wording.format_limits(m) for m in taken if m.value is not None}
-        return None if len(distinct) > 1 else next(iter(distinct), "")
-
-    @property
-    def source(self) -> str | None:
-        return next((m.limit_source for cell in self.cells.values() for m in cell if m.limit_source), None)
-
-
-def tabulate(check: CheckResult) -> tuple[list[str], list[Row]]:
-    """Parts across and measurements down, so that the odd GPU stands out among its siblings."""
-    rows: dict[tuple[str, bool], Row] = {}
-    for m in check.measurements:
-        rows.setdefault((m.name, m.after_load), Row(m.name, m.after_load)).cells.setdefault(m.part, []).append(m)
-    return sorted({m.part for m in check.measurements}, key=natural_order), list(rows.values())
-
-
-def render_report(records: Sequence[RunRecord]) -> str:
+@cache
+def _environment() -> Environment:
     environment = Environment(
         loader=FileSystemLoader(bundled("reports")),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        auto_reload=False,
     )
-    environment.globals.update(tabulate=tabulate, wording=wording)
+    environment.globals.update(
+        charts=charts, elevation=elevation, maps=maps, measurements=measurements, rma=rma, wording=wording
+    )
     environment.filters.update(
-        duration=format_duration, time=format_time, json=lambda value: json.dumps(value, indent=2, ensure_ascii=False)
+        duration=format_duration,
+        time=format_time,
+        value=wording.format_value,
+        natural=lambda names: sorted(names, key=natural_order),
+        json=lambda value: json.dumps(value, indent=2, ensure_ascii=False),
     )
-    return environment.get_template("page.html.j2").render(records=records)
+    return environment
+
+
+def render(template: str, **context: object) -> str:
+    return _environment().get_template(f"{template}.html.j2").render(context)
+
+
+def render_report(records: Sequence[RunRecord], title: str | None = None) -> str:
+    """Each run in full. Two runs of one host are first set side by side."""
+    comparison = compare.compare(*records) if compare.are_comparable(records) else None
+    return render("runs", records=sorted(records, key=lambda r: r.started_at), comparison=comparison, title=title)

@@ -1,55 +1,59 @@
-"""The report, as Chromium shows it."""
+"""A host's report, as Chromium shows it."""
 
-import html
 import json
-import os
 import re
 
 import pytest
 
-from tests.support.commands import execute, qualify, simulate
-
-HOSTILE = '<img src=x onerror="document.title=1"><script>document.title=1</script>"'
-
-
-@pytest.fixture(scope="module")
-def failed(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("failed")
-    simulate("--inject", "hbm-address-alias@gpu2", "--inject", "slow-gpu@gpu0", "--out", folder, plan="health")
-    return folder
+from qualify.files import read_record
+from qualify.report import charts, compare
+from qualify.report.html import render_report
+from tests.support.commands import qualify, replay, simulate
+from tests.support.fleets import finding, host_record
+from tests.support.pages import HOSTILE, fits_a_phone, in_order, report, text_of
 
 
-@pytest.fixture
-def browse(need, tmp_path):
-    """The page's document after the browser has parsed and run it."""
-    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
-    flags += ["--disable-component-update", "--disable-sync", f"--user-data-dir={tmp_path / 'chromium'}"]
-    flags += ["--no-sandbox"] * (os.geteuid() == 0)
-    return lambda page: execute(need("chromium"), *flags, "--dump-dom", page.as_uri()).stdout
+def test_the_verdict_and_what_to_do_come_first_and_then_the_evidence(failed, browse):
+    page, record = browse(failed / "report.html"), read_record(failed)
+    sections = ("Under load", "Step responses", "against its siblings", "Pair bandwidth", "Link map", "SMs")
+    start = ("Simulated", "✕ FAIL sim-gb300-nvl72", "What to do", "gpu2/sm57 replace", record.gpus[2].serial)
+    assert in_order(text_of(page), *start, *sections, "Firmware", "Not covered", "for an RMA", "Checks")
+    everything = " ".join(page.locator("body").text_content().split())
+    assert all(m.name in everything for check in record.checks for m in check.measurements)
+    assert re.search(r"wrong_sms ≤ 0 0 0 ✕ 1 0 ", text_of(page))
+    assert re.search(r"bandwidth ≥ 4,500 GB/s DCGM", everything)
+    assert fits_a_phone(page) and page.pdf().startswith(b"%PDF")
 
 
-def text_of(dom):
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", dom.partition("<body>")[2])).split())
+def test_each_fault_is_marked_where_it_is_by_a_sign_and_not_by_colour_alone(failed, browse):
+    page = browse(failed / "report.html")
+    assert page.locator(".links tbody tr").nth(1).locator("td").all_inner_texts() == [""] * 7 + ["✕"] + [""] * 10
+    assert page.locator(".sms").nth(2).locator("*").all_inner_texts().index("✕") == 57
+    assert page.locator(".sms b").count() == 1
+    gemm = page.locator(".dots").first
+    assert ["✕" in row for row in gemm.locator(".value").all_inner_texts()] == [True, False, False, False]
+    slow, limit = gemm.locator("circle").first, gemm.locator("div").first.locator(".limit.fail").last
+    assert float(slow.get_attribute("cx")[:-1]) < float(limit.get_attribute("x1")[:-1])
+    assert page.locator(".matrix td.usual").count() == 12
 
 
-def test_the_verdict_and_what_to_do_come_before_every_measurement_and_its_limit(failed, browse):
-    text = text_of(browse(failed / "report.html"))
-    record = json.loads((failed / "record.json").read_text())
-    order = [
-        "Simulated",
-        "✕ fail sim-gb300-nvl72",
-        "What to do",
-        "gpu2 replace",
-        record["gpus"][2]["serial"],
-        "reread",
-        "Checks",
-    ]
-    position = 0
-    for words in order:
-        position = text.index(words, position)
-    assert all(m["name"] in text for check in record["checks"] for m in check["measurements"])
-    assert re.search(r"wrong_words ≤ 0 0 0 ✕ \d+ 0 ", text)
-    assert re.search(r"bandwidth ≥ 4,500 GB/s DCGM", text)
+def test_a_chart_puts_readings_limits_phases_and_events_where_they_belong():
+    series = {"part": "gpu0", "name": "power_w", **dict.fromkeys(("low", "mean", "high"), (0, 500, None, 1000))}
+    steps = [{"name": f"HBM scrub, round {n} of 2", "start_s": 10 * n, "end_s": 10 * n + 10} for n in (1, 2)]
+    events = [{"part": "gpu0", "name": "hw_power_brake", "intervals": [3]}]
+    telemetry = {"interval_s": 10, "steps": steps, "series": [series], "events": events}
+    record = host_record("a", telemetry=telemetry, gpus=[{"part": "gpu0", "power_limit_w": 800}])
+    (chart,) = charts.over_time(record, "gpu0")
+    assert chart.lines[0].path == "M125 1000 375 500h0M875 0h0"
+    assert (chart.limits, chart.phases) == ([(20, "limit 800 W")], [(25, 50, "1")])
+    assert chart.events == [(75, 25, "gpu0: hw_power_brake")]
+    assert "gpu0: hw_power_brake, first at 30 s" in render_report([record])
+
+
+def test_the_rma_block_identifies_the_part_and_holds_its_evidence(failed, browse):
+    block, gpu = text_of(browse(failed / "report.html"), ".claim[open] pre"), read_record(failed).gpus[2]
+    facts = ("Simulated", gpu.serial, gpu.uuid, gpu.firmware.vbios, "sdc on gpu2/sm57", "wrong_sms 1 (≤ 0)")
+    assert in_order(block, *facts, "remapped_rows")
 
 
 def test_the_page_needs_nothing_from_outside(failed):
@@ -57,37 +61,62 @@ def test_the_page_needs_nothing_from_outside(failed):
 
 
 def test_text_from_a_device_stays_text(failed, browse, write, tmp_path):
-    free = (
-        "host",
-        "plan",
-        "profile",
-        "driver",
-        "run_id",
-        "name",
-        "serial",
-        "part",
-        "summary",
-        "code",
-        "unit",
-        "note",
-        "reason",
-        "pattern",
-    )
-    spoil = lambda entry: {key: HOSTILE if key in free else value for key, value in entry.items()}  # noqa: E731
-    record = write("hostile.json", json.dumps(json.loads((failed / "record.json").read_text(), object_hook=spoil)))
-    assert qualify("report", record, failed, "--out", tmp_path / "page.html").status == 0
-    dom = browse(tmp_path / "page.html")
-    markup = re.sub(r'title="[^"]*"', "", dom)
-    assert "<title>2 runs" in dom and "<img" not in markup and "<script" not in markup
-    assert HOSTILE in text_of(markup)
+    free = {"host", "plan", "profile", "driver", "run_id", "serial", "summary", "code", "unit", "note", "reason"}
+    free |= {"uuid", "vbios", "version", "description", "limit_source", "job_id", "pattern"}
+    records = []
+    for keys in (free, free | {"name", "part"}):
+        spoilt = json.loads(
+            (failed / "record.json").read_text(),
+            object_hook=lambda entry, keys=keys: {k: HOSTILE if k in keys else value for k, value in entry.items()},
+        )
+        records.append(write(f"{len(keys)}.json", json.dumps(spoilt)))
+    page = browse(report(tmp_path / "page.html", *records))
+    assert page.title().startswith(f"{HOSTILE}: before and after") and HOSTILE in text_of(page)
+    assert page.locator("img, script").count() == 0
 
 
-def test_an_incomplete_run_says_why_and_what_was_not_covered(tmp_path):
+def test_an_incomplete_run_says_why_and_what_was_not_covered(tmp_path, browse):
     simulate("--inject", "gpu-busy@gpu1", "--duration", "10s", "--out", tmp_path, plan="health")
-    text = text_of((tmp_path / "report.html").read_text())
-    assert all(words in text for words in ("? incomplete", "in use by someone else", "Not covered", "Changed limits"))
+    text = text_of(browse(tmp_path / "report.html"))
+    assert in_order(text, "? INCOMPLETE", "in use by someone else", "These gaps keep", "gpu1", "Changed limits")
     assert "Nothing: no part" not in text
 
 
-def test_a_report_never_overwrites_a_record(failed):
+def test_a_replay_is_marked_and_shows_no_load(corpus, tmp_path, browse):
+    replay(corpus / "nvidia-smi" / "real-gb300.xml", "--out", tmp_path)
+    text = text_of(browse(tmp_path / "report.html"))
+    assert text.startswith("Replayed from a capture") and "Under load" not in text and "Thermal margin" in text
+
+
+def test_two_runs_of_a_host_stand_side_by_side_in_order_of_time(failed, tmp_path, browse):
+    simulate("--replaced", "gpu2", "--inject", "slow-gpu@gpu0", "--out", tmp_path, plan="health")
+    page = browse(report(tmp_path / "page.html", tmp_path, failed))
+    uuids = [read_record(folder).gpus[2].uuid for folder in (failed, tmp_path)]
+    fates = ("STILL THERE gpu0", "GONE gpu1/link7", "GONE gpu2/sm57")
+    assert in_order(text_of(page, ".comparison"), "Before", "After", *fates, "gpu2 UUID", *uuids, "wrong_sms")
+    assert fits_a_phone(page)
+
+
+@pytest.mark.parametrize(
+    ("action", "later", "fate"),
+    [
+        ("reseat", {}, "gone"),
+        ("reseat", {"plan": "prejob"}, "not retested"),
+        ("reseat", {"coverage": {"covered_gpus": []}}, "not retested"),
+        ("reseat", {"coverage": {"covered_checks": []}}, "not retested"),
+        ("replace", {}, "not replaced"),
+        ("replace", {"uuids": ["new", "b", "c", "d"]}, "gone"),
+    ],
+)
+def test_a_finding_is_gone_only_if_the_later_run_could_have_found_it(action, later, fate):
+    before = host_record("a", 0, finding("sdc", "gpu0/sm3", action, check="a"))
+    assert [each.fate for each in compare.compare(host_record("a", 1, **later), before).fates] == [fate]
+
+
+def test_a_report_never_overwrites_a_record_and_says_what_it_lacks(failed, tmp_path, write):
+    out = tmp_path / "page.html"
     assert qualify("report", failed, "--out", failed / "record.json").is_refusal("overwrite")
+    assert qualify("report", "--out", out).is_refusal("RECORD", "--gate")
+    assert qualify("report", tmp_path, "--out", out).is_refusal("holds no record")
+    assert qualify("report", failed, "--host", "other", "--out", out).is_refusal("'other'")
+    assert not out.exists()

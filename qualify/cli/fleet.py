@@ -1,0 +1,345 @@
+"""`qualify fleet`."""
+
+import functools
+import json
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from pydantic_core import to_jsonable_python
+
+from qualify import files
+from qualify.cli.report import assets_option, choose_gate, expect_option, gate_options, refuse_to_overwrite
+from qualify.model.errors import InputError
+from qualify.model.plans import PLANS
+from qualify.model.times import format_duration, parse_duration
+from qualify.report.wording import printable
+
+if TYPE_CHECKING:
+    from qualify.fleet.sources import Sources
+
+_ROWS = 12
+
+
+class Number(click.ParamType[float]):
+    """Finite, in a range, and perhaps written 32,768 or 2%."""
+
+    def __init__(self, least: float, most: float = 1e12, *, whole: bool = False) -> None:
+        self.name, self._least, self._most, self._whole = "N", least, most, whole
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        first, *groups = str(value).removesuffix("%").split(",")
+        try:
+            number = float("".join([first, *groups])) if all(len(group) == 3 for group in groups) else math.nan
+        except ValueError:
+            number = math.nan
+        if not self._least <= number <= self._most or (self._whole and not number.is_integer()):
+            self.fail(f"{value!r} is not a {'whole ' * self._whole}number from {self._least:g} to {self._most:,.0f}")
+        return int(number) if self._whole else number
+
+
+COUNT, AMOUNT, PERCENT = Number(1, 1e9, whole=True), Number(0.001), Number(0, 100)
+slice_option = click.option("--slice-gpus", type=COUNT, default=64, show_default=True, help="The GPUs of a slice.")
+size_option = click.option("--gpus-per-host", type=COUNT, help="Where no record shows it.")
+
+
+@dataclass
+class Output:
+    """How the user wants an answer. `most` limits the rows of a table on the terminal."""
+
+    as_json: bool
+    csv: Path | None
+    most: int | None
+
+    def show(self, document: object, lines: Iterable[str], rows: Iterable[object], notes: Sequence[str] = ()) -> None:
+        if self.csv:
+            from qualify.report.spreadsheet import to_csv
+
+            flat = [dict(_flatten(row)) for row in to_jsonable_python(list(rows))]
+            files.write_output(self.csv, to_csv(list(dict.fromkeys(key for row in flat for key in row)), flat))
+        click.echo(json.dumps(to_jsonable_python(document), indent=1) if self.as_json else "\n".join(lines))
+        for note in dict.fromkeys(notes):
+            click.echo(f"Note: {printable(note)}", err=True)
+
+
+def _flatten(row: Mapping[str, Any], prefix: str = "") -> Iterable[tuple[str, object]]:
+    for key, value in row.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, ", ".join(map(str, value)) if isinstance(value, list) else value
+
+
+def with_output(command: Callable[..., int | None]) -> Callable[..., int | None]:
+    @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+    @click.option("--csv", metavar="FILE", type=click.Path(path_type=Path), help="Also write the main table there.")
+    @click.option("--all", "in_full", is_flag=True, help=f"Print every row, and not the first {_ROWS}.")
+    @functools.wraps(command)
+    def wrapped(as_json: bool, csv: Path | None, in_full: bool, **options: Any) -> int | None:
+        if csv:
+            sources = options.get("sources")
+            refuse_to_overwrite("--csv", csv, [options.get("assets"), *(sources.places if sources else ())])
+        return command(output=Output(as_json, csv, None if in_full else _ROWS), **options)
+
+    return wrapped
+
+
+def with_sources(command: Callable[..., int | None]) -> Callable[..., int | None]:
+    @click.argument("paths", metavar="[FILE]...", nargs=-1, type=click.Path(path_type=Path))
+    @gate_options
+    @click.option("--column", "columns", metavar="ROLE=NAME", multiple=True, help="Such as host=machine. Repeatable.")
+    @click.option("--time-unit", type=click.Choice(["days", "hours", "minutes", "seconds"]), help="Of plain numbers.")
+    @click.option("--dates", type=click.Choice(["dmy", "mdy"]), help="The order in a date such as 02/03/2026.")
+    @click.option("--timezone", metavar="ZONE", default="UTC", show_default=True, help="Of times that name none.")
+    @functools.wraps(command)
+    def wrapped(
+        paths: Sequence[Path],
+        gate: str | None,
+        db: str | None,
+        columns: Sequence[str],
+        time_unit: str | None,
+        dates: str | None,
+        timezone: str,
+        **options: Any,
+    ) -> int | None:
+        gate = choose_gate(gate, db, unasked=not paths)
+        if not paths and not gate:
+            if not options.get("active_gpus"):
+                raise InputError("name a FILE or a folder of records, or the gate with --gate or QUALIFY_GATE")
+            return command(sources=None, **options)
+        from qualify.fleet.cells import Dialect
+        from qualify.fleet.sources import Sources
+
+        if unclear := [column for column in columns if not all(column.partition("="))]:
+            raise InputError(f"--column {unclear[0]!r} is not like host=machine")
+        dialect = Dialect(
+            {role: name for role, _, name in (c.partition("=") for c in columns)}, time_unit, dates, timezone
+        )
+        return command(sources=Sources(paths, gate, dialect), **options)
+
+    return wrapped
+
+
+@click.group()
+def fleet() -> None:
+    """A fleet's figures. A FILE is a record, a folder of them, an event file (CSV or JSON) or sacct's output."""
+
+
+@fleet.command()
+@with_sources
+@click.option("--hosts", type=COUNT, help="The fleet's size, which an event file does not show.")
+@size_option
+@click.option("--days", type=Number(0.001, 36500), help="The period's length. It ends with the input.")
+@click.option("--since", metavar="DATE", help="The period's start.")
+@click.option("--until", metavar="DATE", help="The moment that it ends.")
+@click.option("--goal", type=AMOUNT, default=100_000, show_default=True, help="In GPU-hours.")
+@click.option("--planned", metavar="TEXT", multiple=True, help="Holds and causes with this text are planned.")
+@click.option("--exclude", metavar="TEXT", multiple=True, help="Causes with this text interrupt nothing.")
+@with_output
+def mtbi(sources: "Sources", output: Output, **options: Any) -> None:
+    """GPU-hours between interruptions, availability, time to repair and repeat failures."""
+    from qualify.fleet import text
+    from qualify.fleet.exposure import Question, mtbi_of
+
+    found = mtbi_of(sources, Question(**options))
+    tables = {"cause": found.causes, "owner": found.owners, "week": found.by_week}
+    rows = ({"by": by, "name": each.name, **dict(each)} for by, slices in tables.items() for each in slices)
+    output.show(found, text.mtbi(found, output.most), rows, found.notes)
+
+
+@fleet.command()
+@with_sources
+@click.option("--active-gpus", type=COUNT, help="How many GPUs jobs must have at all times.")
+@click.option("--rack-gpus", type=COUNT, default=72, show_default=True, help="The GPUs of a rack.")
+@slice_option
+@click.option("--standby", type=PERCENT, default=2, show_default=True, help="More racks, in percent.")
+@size_option
+@expect_option
+@assets_option
+@with_output
+def capacity(
+    sources: "Sources | None",
+    output: Output,
+    active_gpus: int | None,
+    rack_gpus: int,
+    slice_gpus: int,
+    standby: float,
+    gpus_per_host: int | None,
+    expect: list[str],
+    assets: Path | None,
+) -> None:
+    """The racks that --active-gpus need; and, with a FILE or a gate, the slices that are usable now."""
+    from qualify.fleet import text
+    from qualify.fleet.assets import read_assets
+    from qualify.fleet.capacity import need, usable_now
+    from qualify.fleet.census import take_census
+
+    wanted = need(active_gpus, rack_gpus, slice_gpus, standby) if active_gpus else None
+    lines = list(text.need(wanted, rack_gpus, slice_gpus)) if wanted else []
+    if sources is None:
+        return output.show(wanted, lines, [wanted])
+    census = take_census(sources, read_assets(assets), expect, gpus_per_host)
+    now = usable_now(census, slice_gpus)
+    document = {**dict(wanted or ()), "now": now, "notes": census.notes}
+    return output.show(document, [*lines, *text.usable(now, wanted, output.most)], now.racks, census.notes)
+
+
+@fleet.command()
+@with_sources
+@slice_option
+@size_option
+@expect_option
+@assets_option
+@with_output
+def repairs(
+    sources: "Sources",
+    output: Output,
+    slice_gpus: int,
+    gpus_per_host: int | None,
+    expect: list[str],
+    assets: Path | None,
+) -> None:
+    """The repair queue: by slices won back, and then by the racks nearest to losing one."""
+    from qualify.fleet import text
+    from qualify.fleet.assets import read_assets
+    from qualify.fleet.census import take_census
+    from qualify.fleet.repairs import repair_queue
+
+    census = take_census(sources, read_assets(assets), expect, gpus_per_host)
+    queue = repair_queue(census, slice_gpus)
+    output.show({"queue": queue, "notes": census.notes}, text.repairs(queue, output.most), queue, census.notes)
+
+
+def _hours(_context: click.Context, parameter: click.Parameter, typed: str | None) -> float | None:
+    if parameter.name in ("restart", "stall") and typed in ("0", "0s"):
+        return 0
+    return None if typed is None else parse_duration(typed) / 3600
+
+
+@fleet.command()
+@click.option("--mtbi", "mtbi_gpu_hours", type=AMOUNT, default=100_000, show_default=True, help="In GPU-hours.")
+@click.option("--gpus", type=COUNT, default=32_768, show_default=True, help="The job's size.")
+@click.option("--interval", metavar="TIME", callback=_hours, help="The work between checkpoints. By default, the best.")
+@click.option("--checkpoint", metavar="TIME", callback=_hours, default="30s", show_default=True, help="What one costs.")
+@click.option(
+    "--restart", metavar="TIME", callback=_hours, default="10m", show_default=True, help="Until work resumes."
+)
+@click.option("--replicas", type=COUNT, default=16, show_default=True, help="Of which only the failed one is dropped.")
+@click.option("--stall", metavar="TIME", callback=_hours, default="1m", show_default=True, help="The others' pause.")
+@click.option("--whole-job", type=PERCENT, default=10, show_default=True, help="The percent that still restart it all.")
+@with_output
+def goodput(
+    output: Output,
+    mtbi_gpu_hours: float,
+    gpus: int,
+    interval: float | None,
+    checkpoint: float,
+    restart: float,
+    replicas: int,
+    stall: float,
+    whole_job: float,
+) -> None:
+    """The share of a job's GPU time that is kept, and the best checkpoint interval."""
+    from dataclasses import replace
+
+    from qualify.fleet import text
+    from qualify.fleet.goodput import Job, assess
+
+    if replicas < 2 or replicas > gpus:
+        raise InputError("--replicas must be at least 2, and no more than --gpus")
+    job = Job(mtbi_gpu_hours, gpus, checkpoint, restart)
+    dropping = replace(job, replicas=replicas, stall_h=stall, whole_job_share=whole_job / 100)
+    ways = {"whole_job": assess(job, interval), "replica": assess(dropping, interval)}
+    checkpoints, restarts, stalls = (format_duration(hours * 3600) for hours in (checkpoint, restart, stall))
+    lines = [
+        f"At an MTBI of {mtbi_gpu_hours:,.0f} GPU-hours, a job of {gpus:,} GPUs is interrupted every "
+        f"{format_duration(mtbi_gpu_hours / gpus * 3600)}.",
+        f"A checkpoint costs {checkpoints}, and a restart {restarts}.",
+        f"When 1 of {replicas} replicas is dropped, the others pause for {stalls}; "
+        f"{whole_job:g}% of interruptions still restart the job.",
+        *text.goodput([("restart the whole job", ways["whole_job"]), ("drop the failed replica", ways["replica"])]),
+    ]
+    rows = ({"way": way, **dict(found)} for way, found in ways.items())
+    output.show({"hours_between_interruptions": mtbi_gpu_hours / gpus, **ways}, lines, rows)
+
+
+@fleet.command()
+@with_sources
+@assets_option
+@click.option("--plan", "plans", type=click.Choice(list(PLANS)), multiple=True, help="By default, health and burn-in.")
+@click.option("--lot-digits", type=COUNT, default=7, show_default=True, help="Of a GPU's serial, in place of its lot.")
+@click.option(
+    "--escape-cost", type=AMOUNT, default=4000, show_default=True, help="GPU-hours that a missed fault costs."
+)
+@size_option
+@with_output
+def vendors(sources: "Sources", output: Output, assets: Path | None, **options: Any) -> None:
+    """First-pass yield by manufacturer, lot and firmware; and how long a burn-in is worth running."""
+    from qualify.fleet import text
+    from qualify.fleet.assets import read_assets
+    from qualify.fleet.vendors import compare_vendors
+
+    found = compare_vendors(sources, read_assets(assets), **options)
+    lines = [*text.vendors(found.overall, found.groups, output.most), *text.burn_in(found.burn_in)]
+    output.show(found, lines, [found.overall, *found.groups], found.notes)
+
+
+@fleet.command()
+@with_sources
+@click.option("--profile", metavar="NAME", help="Only the runs of this profile.")
+@click.option("--plan", type=click.Choice(list(PLANS)), help="By default, the longest with enough runs.")
+@click.option("--extends", metavar="NAME|FILE", help="The profile that the runs used, if it is a site's own.")
+@click.option("--out", metavar="FILE.yaml", type=click.Path(path_type=Path), help="Write the learnt profile there.")
+@with_output
+def baseline(
+    sources: "Sources", output: Output, profile: str | None, plan: str | None, extends: str | None, out: Path | None
+) -> None:
+    """Limits learnt from passing runs, as a profile; and the hosts that drift from them."""
+    from qualify.fleet import text
+    from qualify.fleet.baseline import as_profile, choose_runs, learn
+    from qualify.profiles import PLATFORMS, load_profile
+
+    if sources.files["tables"]:
+        raise InputError(f"{sources.files['tables'][0]}: a baseline is learnt from records, and this is none")
+    runs, profile = choose_runs(sources.runs(), profile, plan)
+    if not extends and profile not in PLATFORMS:
+        raise InputError(f"the runs used the site profile {profile!r}; name its file with --extends")
+    parent = extends or profile
+    found = learn(runs, load_profile(parent), sources.notes)
+    if out:
+        refuse_to_overwrite("--out", out, [*sources.places, parent])
+        files.write_output(out, as_profile(found, parent if parent in PLATFORMS else str(Path(parent).resolve())))
+    lines = [*text.baseline(found, output.most), *[f"\nThe profile is in {out}."] * bool(out)]
+    output.show(found, lines, found.drifting, found.notes)
+
+
+@fleet.command()
+@with_sources
+@click.option("--corrected", type=COUNT, default=10, show_default=True, help="Corrected errors in a week, if rising.")
+@click.option("--remaps", type=COUNT, default=2, show_default=True, help="Bad rows or cells in 30 days.")
+@click.option("--faults", type=COUNT, default=2, show_default=True, help="Faults in 30 days.")
+@click.option("--at", metavar="DATE", help="Judge as of then, or split a back-test there. By default, the input's end.")
+@click.option("--backtest", "back_testing", is_flag=True, help="Score the rules on the input's later half.")
+@with_output
+def retire(sources: "Sources", output: Output, at: str | None, back_testing: bool, **thresholds: int) -> None:
+    """Parts to pull before they fail, each with its reason."""
+    from qualify.fleet import text
+    from qualify.fleet.cells import label_of, parse_moment
+    from qualify.fleet.retire import Rules, backtest, to_retire
+    from qualify.fleet.signals import read_signals
+
+    signals, rules = read_signals(sources), Rules(**thresholds)
+    moment = parse_moment("--at", at, sources.dialect, dated=signals.dated) if at else None
+    if back_testing:
+        scored = backtest(signals, rules, moment)
+        return output.show(scored, text.backtest(scored), scored.scores, sources.notes)
+    now = signals.seen[1] if moment is None else moment
+    parts, as_of = to_retire(signals, rules, now), label_of(now, dated=signals.dated)
+    document = {"as_of": as_of, "rules": rules, "parts": parts, "notes": sources.notes}
+    return output.show(document, text.retire(parts, as_of, output.most), parts, sources.notes)
+
+
+COMMANDS = [fleet]

@@ -1,0 +1,102 @@
+"""What every source is brought to: the times when hosts were out, and the times when they were part of the fleet."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from qualify.fleet.estimates import Floats
+
+UNKNOWN = "unknown"
+_PLANNED = r"(?<!un)(?<!non)(?<!not )(?<!non-)(planned|scheduled)|^maintenance|rollout|upgrade"
+
+
+class Kind(StrEnum):
+    """A `held` host is out for a reason that is no fault in service, such as a suspicion or a failed burn-in."""
+
+    FAULT = "fault"
+    HELD = "held"
+    PLANNED = "planned"
+
+
+class Outage(NamedTuple):
+    """Times are in days. `end` is infinite while it lasts, and NaN if the source does not record ends.
+
+    Outages with one `incident` have a shared cause. `job` is the job that the fault met. A `retired` host's outage
+    ended with no repair.
+    """
+
+    host: str
+    start: float
+    end: float = np.inf
+    kind: str = Kind.FAULT
+    cause: str = UNKNOWN
+    owner: str = UNKNOWN
+    part: str = ""
+    job: str = ""
+    incident: str = ""
+    no_fault_found: bool = False
+    retired: bool = False
+
+
+class Tenure(NamedTuple):
+    """A stretch of time for which these hosts and GPUs were in the fleet, or in a job."""
+
+    host: str
+    start: float
+    end: float
+    hosts: int
+    gpus: int
+
+
+@dataclass
+class History:
+    """`outages` has the columns of `Outage`, and `tenures` those of `Tenure`. An event file knows no tenures.
+
+    `seen` is the first and the last time that the source speaks of. `notes` say what was left out, and why.
+    """
+
+    outages: pd.DataFrame
+    seen: tuple[float, float] | None
+    tenures: pd.DataFrame | None = None
+    dated: bool = True
+    notes: list[str] = field(default_factory=list)
+
+
+def outage_frame(outages: Sequence[Outage]) -> pd.DataFrame:
+    frame = pd.DataFrame(outages, columns=Outage._fields, dtype=object)
+    return frame.astype({"start": float, "end": float, "no_fault_found": bool, "retired": bool})
+
+
+def tenure_frame(tenures: Sequence[Tenure]) -> pd.DataFrame:
+    frame = pd.DataFrame(tenures, columns=Tenure._fields, dtype=object)
+    return frame.astype({"start": float, "end": float, "hosts": float, "gpus": float})
+
+
+def sounds_planned(text: str, words: Sequence[str] = ()) -> bool:
+    return bool(re.search(_PLANNED, text, re.IGNORECASE)) or any(word.lower() in text.lower() for word in words)
+
+
+def spells(outages: pd.DataFrame) -> pd.DataFrame:
+    """Each unbroken time that a host was out, by host and start. Outages that overlap make one."""
+    hosts = pd.factorize(outages["host"])[0]
+    order = np.lexsort((outages["start"], hosts))
+    hosts, starts = hosts[order], outages["start"].to_numpy()[order]
+    reach = pd.Series(outages["end"].to_numpy()[order]).groupby(hosts).cummax().to_numpy()
+    first = np.ones(len(order), bool)
+    first[1:] = (hosts[1:] != hosts[:-1]) | (starts[1:] > reach[:-1])
+    return outages.iloc[order[first]].assign(end=reach[np.roll(first, -1)]).reset_index(drop=True)
+
+
+def hours_between(stretches: pd.DataFrame, weight: str, edges: Floats) -> Floats:
+    """The hours of all stretches, each times its weight, between each edge and the next."""
+    ends = np.concatenate([stretches["start"], stretches["end"]]).clip(edges[0], edges[-1])
+    times = np.concatenate([ends, edges])
+    changes = np.concatenate([stretches[weight], -stretches[weight], np.zeros(len(edges))])
+    order = np.argsort(times, kind="stable")
+    so_far = np.concatenate([[0], (changes[order].cumsum()[:-1] * np.diff(times[order])).cumsum()])
+    return np.asarray(np.diff(24 * np.interp(edges, times[order], so_far)))

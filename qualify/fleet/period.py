@@ -1,0 +1,82 @@
+"""The stretch of time that figures are for."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from qualify.fleet.cells import Dialect, label_of, parse_moment
+from qualify.fleet.estimates import Floats
+from qualify.fleet.outages import History
+from qualify.model.errors import InputError
+
+_FIRST_MONDAY = 4  # 5 January 1970
+_INSTANT = 1e-9
+_LONGEST_UNDATED = 3660
+
+
+class Period(NamedTuple):
+    start: float
+    end: float
+    dated: bool = True
+
+    def holds(self, times: "pd.Series[float]") -> "pd.Series[bool]":
+        return times.between(self.start, self.end)
+
+    def label(self, days: float) -> str:
+        return label_of(days, dated=self.dated)
+
+    def week_edges(self) -> Floats:
+        """Weeks start on Monday, in UTC. The first and the last may be short."""
+        origin = _FIRST_MONDAY if self.dated else self.start
+        inner = np.arange(origin + 7 * ((self.start - origin) // 7 + 1), self.end - _INSTANT, 7)
+        return np.concatenate([[self.start], inner, [self.end]])
+
+
+def choose_period(
+    history: History, dialect: Dialect, days: float | None, since: str | None, until: str | None
+) -> Period:
+    """What the user leaves open is taken from the input. A choice that they may not expect is added to its notes."""
+    if days and since and until:
+        raise InputError("give two of --days, --since and --until")
+    dated = history.dated
+    start = parse_moment("--since", since, dialect, dated=dated) if since else None
+    # An event at the very end belongs to the next period.
+    end = parse_moment("--until", until, dialect, dated=dated) - _INSTANT if until else None
+    if days and start is not None:
+        end = start + days - _INSTANT
+    elif days and end is not None:
+        start = end - days
+    elif days:
+        return _of_length(history, days)
+    if start is None or end is None:
+        if history.seen is None or history.seen[0] == history.seen[1]:
+            raise InputError("there are too few events to tell how long the fleet was watched; give --days")
+        if not dated and history.seen[1] - history.seen[0] > _LONGEST_UNDATED:
+            raise InputError("read as days, the times span over ten years; give --time-unit")
+        if history.tenures is None:
+            history.notes.append("The period starts or ends with the input's events. If it was longer, give --days.")
+        start, end = history.seen[0] if start is None else start, history.seen[1] if end is None else end
+    if end <= start:
+        raise InputError(f"the period from {label_of(start, dated=dated)} to {label_of(end, dated=dated)} is empty")
+    return Period(start, end, dated)
+
+
+def _of_length(history: History, days: float) -> Period:
+    """It ends with the input. In a file, it is moved back if it then holds every fault."""
+    if history.seen is None:
+        return Period(0, days, dated=False)
+    first, last = history.seen
+    if not history.dated and first >= 0 and last <= days:
+        return Period(0, days, dated=False)
+    if history.tenures is None and last - first > days:
+        span = history.outages["start"].max() - first
+        if span <= days:
+            return Period(first, first + days, history.dated)
+        if not history.dated:
+            raise InputError(
+                f"the faults span {span:,.1f} days, more than --days {days:g}; give --time-unit if the times are not "
+                "in days, or --since to choose the period"
+            )
+        history.notes.append(f"The input spans {last - first:,.1f} days, and these are its last {days:g}.")
+    return Period(last - days, last, history.dated)

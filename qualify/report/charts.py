@@ -1,0 +1,221 @@
+"""Readings over time, as the geometry of inline SVG. Positions are in percent, so that text keeps its size."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from qualify.model.findings import Severity
+from qualify.model.parts import device_of, natural_order
+from qualify.model.record import RunRecord, Series, Telemetry
+from qualify.model.schedule import CYCLE_S, RAMP_S
+from qualify.report.measurements import numbers
+
+_TITLES = {
+    "power_w": "Power",
+    "core_c": "Core temperature",
+    "memory_c": "Memory temperature",
+    "sm_mhz": "SM clock",
+    "supply_c": "Supply temperature",
+    "return_c": "Return temperature",
+}
+_UNITS = {"_w": "W", "_c": "°C", "_mhz": "MHz", "_l_min": "L/min", "_kpa": "kPa", "_v": "V", "_a": "A"}
+_STEPS_PHASE = "Power steps"
+_COARSEST_STEP_S = 2
+_STYLES = 8
+
+
+class Mark(NamedTuple):
+    at: float
+    label: str
+
+
+class Span(NamedTuple):
+    at: float
+    width: float
+    label: str
+
+
+class Line(NamedTuple):
+    """`path` is in a box of 1000 by 1000. Where a few parts have a finding, the others are `muted`."""
+
+    label: str
+    path: str
+    style: int
+    flagged: bool
+    muted: bool
+
+
+class Chart(NamedTuple):
+    """`band` outlines the lowest and highest readings of all parts, where a line is a part's mean."""
+
+    title: str
+    lines: list[Line]
+    band: str
+    levels: list[Mark]
+    times: list[Mark]
+    limits: list[Mark]
+    phases: list[Span]
+    events: list[Span]
+
+
+class Window(NamedTuple):
+    start_s: float
+    end_s: float
+
+    def place(self, at_s: float) -> float:
+        return round(100 * min(1, max(0, (at_s - self.start_s) / (self.end_s - self.start_s))), 2)
+
+    def span(self, start_s: float, end_s: float, label: str) -> Span:
+        return Span(self.place(start_s), round(self.place(end_s) - self.place(start_s), 2), label)
+
+
+def over_time(
+    record: RunRecord, parts: str, names: Sequence[str] = (), beside: Sequence[RunRecord] = ()
+) -> list[Chart]:
+    """A chart for each reading of the parts that match the pattern; for only these readings, if any are named.
+
+    Its scale also fits the runs that it will stand `beside`.
+    """
+    if not (telemetry := record.telemetry) or telemetry.interval_s <= 0:
+        return []
+    groups: dict[tuple[str, str], list[Series]] = {}
+    for series in telemetry.series:
+        if re.fullmatch(parts, series.part) and (not names or series.name in names):
+            groups.setdefault((re.sub(r"\d+", "", series.part.rpartition("/")[2]), series.name), []).append(series)
+    whole = Window(0, max([1, *(len(series.mean) for series in telemetry.series)]) * telemetry.interval_s)
+    others = [series for run in beside if run.telemetry for series in run.telemetry.series]
+    return [chart for group in groups.values() if (chart := _chart(record, telemetry, group, whole, others))]
+
+
+def during_steps(record: RunRecord) -> list[Chart]:
+    """The first cycle of the power steps, unless the run was so long that its intervals blur them."""
+    telemetry = record.telemetry
+    step = next((each for each in telemetry.steps if each.name == _STEPS_PHASE), None) if telemetry else None
+    if not telemetry or not step or step.end_s <= step.start_s or not 0 < telemetry.interval_s <= _COARSEST_STEP_S:
+        return []
+    window = Window(step.start_s, min(step.end_s, step.start_s + CYCLE_S + RAMP_S))
+    groups = (
+        [s for s in telemetry.series if s.name == name and s.part.startswith("gpu")] for name in ("power_w", "sm_mhz")
+    )
+    return [chart._replace(phases=[]) for group in groups if (chart := _chart(record, telemetry, group, window))]
+
+
+def phase_names(record: RunRecord) -> list[str]:
+    """In the order of their numbers on the charts."""
+    return [name for name, _, _ in _phases(record.telemetry)] if record.telemetry else []
+
+
+def event_lines(record: RunRecord) -> list[str]:
+    if not (telemetry := record.telemetry):
+        return []
+    return [
+        f"{event.part}: {event.name}, first at {_clock(min(event.intervals) * telemetry.interval_s)}"
+        for event in telemetry.events
+        if event.intervals
+    ] + [f"Stopped at {_clock(record.duration_s)}: {record.unfinished}"] * bool(record.unfinished)
+
+
+def _phases(telemetry: Telemetry) -> list[tuple[str, float, float]]:
+    """A phase's rounds are one phase."""
+    runs = [(name, list(steps)) for name, steps in groupby(telemetry.steps, lambda s: s.name.split(", round ")[0])]
+    return [(name, steps[0].start_s, steps[-1].end_s) for name, steps in runs]
+
+
+def _chart(
+    record: RunRecord, telemetry: Telemetry, group: Sequence[Series], window: Window, others: Sequence[Series] = ()
+) -> Chart | None:
+    interval_s = telemetry.interval_s
+    count = min((len(values) for series in group for values in (series.low, series.mean, series.high)), default=0)
+    shown = [n for n in range(count) if window.start_s <= (n + 0.5) * interval_s <= window.end_s]
+    lows = [min(_read(series.low[n] for series in group), default=None) for n in shown]
+    highs = [max(_read(series.high[n] for series in group), default=None) for n in shown]
+    if not _read(lows):
+        return None
+    name, parts = group[0].name, {series.part for series in group}
+    ending = next((ending for ending in _UNITS if name.endswith(ending)), "")
+    limits = _limits(record, name, parts)
+    values = _read([*lows, *highs, *limits])
+    values += _read(y for s in others if s.name == name and s.part in parts for y in (*s.low, *s.high))
+    levels = ticks(0 if ending == "_w" else min(values), max(values))
+
+    def height(value: float) -> float:
+        return round(100 * (levels[-1] - value) / (levels[-1] - levels[0]), 1)
+
+    def points(readings: Iterable[float | None]) -> list[str | None]:
+        across = (round(10 * window.place((n + 0.5) * interval_s)) for n in shown)
+        return [None if y is None else f"{x} {round(10 * height(y))}" for x, y in zip(across, readings, strict=True)]
+
+    faulty = {device_of(f.part) for f in record.findings if f.severity is not Severity.INFO} & parts
+    lines = [
+        Line(s.part, _path(points(s.mean[n] for n in shown)), number % _STYLES, s.part in faulty, s.part not in faulty)
+        for number, s in enumerate(sorted(group, key=lambda series: natural_order(series.part)))
+    ]
+    if not 0 < 2 * len(faulty) <= len(lines) and len(lines) <= _STYLES:
+        lines = [line._replace(flagged=False, muted=False) for line in lines]
+    outline = [point for point in (*points(highs), *reversed(points(lows))) if point]
+    title = _TITLES.get(name, name.removesuffix(ending).replace("_", " ").capitalize())
+    events = [
+        window.span(n * interval_s, (n + 1) * interval_s, f"{event.part}: {event.name}")
+        for event in telemetry.events
+        for n in event.intervals
+        if event.part in parts and n in shown
+    ]
+    if record.unfinished and record.duration_s <= window.end_s + interval_s:
+        events.append(window.span(record.duration_s, record.duration_s, "stopped"))
+    return Chart(
+        title=f"{title}, {_UNITS[ending]}" if ending else title,
+        lines=lines,
+        band=f"M{' '.join(outline)}Z",
+        levels=[Mark(height(level), _short(level)) for level in levels],
+        times=_times(window),
+        limits=[Mark(height(value), label) for value, label in limits.items()],
+        phases=[window.span(start, end, str(n)) for n, (_, start, end) in enumerate(_phases(telemetry), 1)],
+        events=events,
+    )
+
+
+def _limits(record: RunRecord, name: str, parts: set[str]) -> dict[float, str]:
+    if name == "power_w":
+        watts = {gpu.power_limit_w for gpu in record.gpus if gpu.part in parts and gpu.power_limit_w}
+        return {max(watts): f"limit {max(watts):,.0f} W"} if watts else {}
+    # A peak and the margin that was left at it add up to the threshold.
+    names = {"core_c": ("peak_core_c", "least_margin_c"), "memory_c": ("peak_memory_c", "least_memory_margin_c")}
+    peaks, margins = (numbers(record, each) for each in names.get(name, ("", "")))
+    thresholds = [peaks[part][0] + margins[part][0] for part in parts & set(peaks) & set(margins)]
+    return {min(thresholds): f"limit {min(thresholds):.0f} °C"} if thresholds else {}
+
+
+def _read(values: Iterable[float | None]) -> list[float]:
+    return [value for value in values if value is not None]
+
+
+def _path(points: Sequence[str | None]) -> str:
+    """Broken where nothing was read. The `h0` keeps a lone point visible."""
+    runs = ([point for point in run if point] for is_read, run in groupby(points, bool) if is_read)
+    return "".join(f"M{' '.join(run)}h0" for run in runs)
+
+
+def ticks(low: float, high: float, most: int = 5) -> list[float]:
+    """Round numbers that reach at least from low to high."""
+    span = max(high - low, abs(high) / 50) or 1
+    power = 10 ** math.floor(math.log10(span / most))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor * most >= span)
+    first = math.floor(low / step)
+    return [number * step for number in range(first, max(first + 1, math.ceil(high / step)) + 1)]
+
+
+def _short(value: float) -> str:
+    return f"{value / 1000:g}k" if abs(value) >= 10_000 else f"{value:,g}"
+
+
+def _times(window: Window) -> list[Mark]:
+    length_s = window.end_s - window.start_s
+    unit_s, unit = (3600, "h") if length_s > 3 * 3600 else (60, "min") if length_s > 600 else (1, "s")
+    marks = [tick * unit_s for tick in ticks(window.start_s / unit_s, window.end_s / unit_s, 5)]
+    return [Mark(window.place(at), f"{at / unit_s:g} {unit}") for at in marks if window.start_s <= at <= window.end_s]
+
+
+def _clock(at_s: float) -> str:
+    return f"{at_s:.0f} s" if at_s < 600 else f"{at_s / 60:.0f} min"

@@ -1,0 +1,101 @@
+"""A rack from the front, with each finding on the unit that a technician would pull."""
+
+import re
+from typing import NamedTuple
+
+from qualify.model.findings import Finding, Severity
+from qualify.model.parts import natural_order
+from qualify.model.record import LinkState, RunRecord
+from qualify.report.maps import domain_of, switch_trays
+
+_TRAYS_BELOW_THE_SWITCHES = 8 / 18
+
+
+class Unit(NamedTuple):
+    """`state` is a verdict, a tray's state if it took no part, or `untested`."""
+
+    part: str
+    kind: str
+    name: str
+    state: str
+    findings: list[Finding]
+
+
+class Cabinet(NamedTuple):
+    """`units` from the top down. The cartridges run down its back."""
+
+    units: list[Unit]
+    cartridges: list[Unit]
+
+
+def cabinets(record: RunRecord) -> list[Cabinet]:
+    """Compute trays count upwards, around the switch trays. With no known domain, the hosts are just stacked."""
+    domain, trays = domain_of(record), _trays(record)
+    known = {
+        part.partition("/")[0] for part in (*(e.part for e in record.equipment), *(f.part for f in record.findings))
+    }
+    shelves, cooling, switches, cartridges = (
+        sorted((part for part in known if re.fullmatch(rf"{kind}\d*", part)), key=natural_order)
+        for kind in ("shelf", "cdu", "switch", "cartridge")
+    )
+    racks, per_rack = (domain.racks, domain.trays) if domain else (1, len(trays))
+    if domain:
+        switches = [f"switch{n + 1}" for n in range(racks * switch_trays(domain))]
+        cartridges = [f"cartridge{n + 1}" for n in range(racks * max(domain.cartridge_of_module))]
+    linked = any(link.state is not LinkState.UNTESTED for link in record.links)
+
+    def units(parts: list[str], rack: int, of: int, *, tested: bool) -> list[Unit]:
+        own = parts[rack * len(parts) // of : (rack + 1) * len(parts) // of]
+        return [_unit(record, part, "", "pass" if tested else "untested") for part in own]
+
+    found = []
+    for rack in range(racks):
+        own = trays[rack * per_rack : (rack + 1) * per_rack if rack + 1 < racks else None]
+        below, power = round(len(own) * _TRAYS_BELOW_THE_SWITCHES), units(shelves, rack, racks, tested=True)
+        upwards = [
+            *units(cooling, racks - 1 - rack, racks, tested=True),
+            *power[: len(power) // 2],
+            *own[:below],
+            *units(switches, rack, racks, tested=linked),
+            *own[below:],
+            *power[len(power) // 2 :],
+        ]
+        found.append(Cabinet(upwards[::-1], units(cartridges, rack, racks, tested=linked)))
+    return found
+
+
+def _trays(record: RunRecord) -> list[Unit]:
+    """An absent tray has no number, and takes the first place that is free."""
+    verdicts = {own.host: own.worst_verdict.value for own in record.hosts}
+    placed = {
+        tray.part: _unit(record, tray.part, tray.host, verdicts.get(tray.host, "untested"), tray.state)
+        for tray in record.trays
+        if tray.part
+    }
+    absent = [Unit("", "tray", tray.host, "absent", []) for tray in record.trays if not tray.part]
+    numbers = {int(found[1]): part for part in placed if (found := re.fullmatch(r"tray(\d{1,3})", part))}
+    stack = []
+    for number in range(1, max(numbers, default=0) + 1):
+        empty = Unit("", "tray", "", "untested", [])
+        stack.append(placed.pop(numbers[number]) if number in numbers else absent.pop(0) if absent else empty)
+    return [*stack, *placed.values(), *absent]
+
+
+def _unit(record: RunRecord, part: str, name: str, state: str, presence: str = "present") -> Unit:
+    findings = [f for f in record.findings if f.part.partition("/")[0] == part and f.severity is not Severity.INFO]
+    if findings:
+        state = max((f.severity for f in findings), key=lambda severity: severity.rank).value
+    elif state in ("fail", "warn"):
+        state = "affected"
+    return Unit(part, part.rstrip("0123456789"), name, state if presence == "present" else presence, findings)
+
+
+def tray_states(record: RunRecord) -> dict[str, str]:
+    """By host. One is `affected` whose own run saw errors that the rack's has put down to another part."""
+    return {unit.name: unit.state for unit in _trays(record)}
+
+
+def hosts_to_show(record: RunRecord) -> list[str]:
+    """Those that the rack has a finding on, or whose own run was incomplete."""
+    wanted = {unit.name for unit in _trays(record) if unit.findings or unit.state == "incomplete"}
+    return [own.host for own in record.hosts if own.host in wanted]

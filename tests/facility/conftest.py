@@ -1,3 +1,0 @@
-from tests.support.bmc import authority, serve
-
-__all__ = ["authority", "serve"]

@@ -1,0 +1,98 @@
+"""The page of a rollout or a fleet, as Chromium shows it."""
+
+import pytest
+
+from qualify.fleet import page as fleet_pages
+from qualify.fleet.assets import read_assets
+from qualify.model.findings import Action
+from tests.support.commands import qualify
+from tests.support.fleets import Site, finding, host_record, rack_record, save, trays
+from tests.support.pages import HOSTILE, column, fits_a_phone, in_order, report, text_of
+
+
+@pytest.fixture(scope="module")
+def fleet(tmp_path_factory):
+    """Three racks at work. One has lost its slice, and one a spare."""
+    folder = tmp_path_factory.mktemp("fleet")
+    site = Site(folder / "gate.db", drill=True)
+    site.qualify(0, *trays("rack1"), *trays("rack2"), *trays("rack10"), HOSTILE)
+    site.fail(1, "rack2-tray05", finding("sdc", "gpu2/sm57", "replace"))
+    for day, host in enumerate(("rack10-tray09", "rack10-tray02", "rack10-tray11"), 2):
+        site.fail(day, host)
+    site.on(5).repair(["rack10-tray11"], Action.REBOOT)
+    site.on(5).quarantine([HOSTILE], HOSTILE)
+    return report(folder / "fleet.html", "--gate", site.path)
+
+
+def test_the_fleet_page_has_states_slices_the_queue_and_causes(fleet, browse):
+    page = browse(fleet)
+    assert in_order(text_of(page), "drill gate", "50 of 55 hosts are released", "5 QUARANTINED", "2 of 3", "MTBI")
+    assert column(page, "#queue", 2) == ["rack10-tray11", "rack10-tray09", "rack2-tray05", "rack10-tray02", HOSTILE]
+    assert column(page, "#queue", 5)[0] == "wins back a slice" and column(page, "#queue", 3)[2] == "replace gpu2"
+    assert (column(page, "#racks", 1)[0], column(page, "#racks", 2)[0]) == ("rack10", "✓✕✓✓✓✓✓✓✕✓✕✓✓✓✓✓✓✓")
+    assert (column(page, "#causes", 1), column(page, "#causes", 3)) == (["xid-79", "sdc"], ["3", "1"])
+    assert page.locator("img").count() == 0 and page.locator("script").count() == 1 and page.title().startswith("Fleet")
+    assert fits_a_phone(page) and page.pdf().startswith(b"%PDF")
+
+
+def test_tables_sort_by_number_and_by_name_and_can_be_searched(fleet, browse):
+    page = browse(fleet)
+    page.click("#racks th:has-text('Rack')")
+    assert column(page, "#racks", 1) == ["no known rack", "rack1", "rack2", "rack10"]
+    page.click("#racks th:has-text('Spare GPUs')")
+    assert column(page, "#racks", 5) == ["-4", "4", "8", ""]
+    page.press("#racks th:has-text('Spare GPUs') button", "Enter")
+    assert column(page, "#racks", 5) == ["8", "4", "-4", ""]
+    assert len(column(page, "#hosts", 1)) == 40
+    page.click("#hosts + .count button")
+    assert len(column(page, "#hosts", 1)) == 55
+    page.fill("input", "RACK10 xid")
+    assert column(page, "#hosts", 1) == ["rack10-tray02", "rack10-tray09"]
+    assert text_of(page, "#hosts + .count") == "2 of 55 match."
+
+
+def test_a_rollout_shows_only_its_hosts_and_those_with_no_record_as_not_tested(tmp_path, browse):
+    links = finding("nvlink-errors", "gpu1/link7")
+    alone = [host_record(host, 1, links) for host in trays("rack1", 2)]
+    rack = rack_record("rack1", 2, finding("nvlink-errors", "cartridge2", "inspect"), hosts=alone)
+    others = [host_record("rack2-tray01", 2), host_record("rack2-tray02", 1, finding("sdc", "gpu0", "replace"))]
+    site = Site(tmp_path / "gate.db")
+    site.qualify(0, "elsewhere", "rack2-tray02")
+    site.on(2.1).submit([*alone, rack, others[0]], release=True)
+    records = save(tmp_path / "records", *alone, rack, *others)
+    expect = ("--expect", "rack1-tray[01-02]", "--expect", "rack2-tray[01-03]")
+    page = browse(report(tmp_path / "page.html", records, "--gate", site.path, *expect, "--title", HOSTILE))
+    text = text_of(page)
+    assert in_order(text, HOSTILE, "2 of 5 hosts are released", "NOT HELD", "rack2-tray02", "3 of 4 hosts had no fault")
+    assert "elsewhere" not in text and "drill" not in text and "rack2-tray03 – not tested ✕ quarantined" in text  # noqa: RUF001
+    assert column(page, "#queue", 2) == ["rack1-tray[01-02]", "rack2-tray03"]
+    assert column(page, "#queue", 3)[0].startswith("inspect cartridge2")
+    page.click("#queue a")
+    assert "What to do ✕ FAIL cartridge2 inspect" in text_of(page)
+
+
+def test_without_a_gate_a_later_shorter_pass_does_not_hide_a_failure(tmp_path, browse):
+    records = [host_record(host, 0, finding("sdc", "gpu0", "replace")) for host in "ab"]
+    records += [host_record("a", 1, plan="inventory"), host_record("b", 1), host_record("c", 0, verdict="incomplete")]
+    page = browse(report(tmp_path / "page.html", save(tmp_path / "records", *records)))
+    assert column(page, "#hosts", 2) == ["✕ fail", "? incomplete", "✓ pass"]
+    assert in_order(text_of(page), "1 of 3 hosts passed", "0 of 2 hosts had no fault")
+
+
+def test_a_page_leaves_reports_out_to_stay_small_and_says_so(tmp_path, monkeypatch):
+    paths = list(save(tmp_path, *(host_record(f"n{n}", 0, finding("sdc", "gpu0")) for n in range(12))).rglob("*.json"))
+    whole = fleet_pages.fleet_page(paths, None, read_assets(None), [], None)
+    monkeypatch.setattr(fleet_pages, "_MOST_BYTES", len(whole.encode()) - 1000)
+    cut = fleet_pages.fleet_page(paths, None, read_assets(None), [], None)
+    assert (
+        (whole.count("<article"), cut.count("<article")) == (12, 11) and "left out" in cut and "left out" not in whole
+    )
+
+
+def test_the_environments_gate_is_read_when_there_is_no_record_and_may_be_empty(tmp_path, monkeypatch, browse):
+    monkeypatch.setenv("QUALIFY_GATE", str(Site(tmp_path / "gate.db").path))
+    assert "The gate knows no host yet" in text_of(browse(report(tmp_path / "page.html")))
+    one = save(tmp_path / "records", host_record("a"))
+    assert "Repair queue" not in report(tmp_path / "page.html", one).read_text()
+    assert "0 of 1 hosts are released" in report(tmp_path / "page.html", one, "--gate").read_text()
+    assert qualify("report", "--out", tmp_path / "gate.db").is_refusal("overwrite")
