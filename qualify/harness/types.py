@@ -5,7 +5,6 @@ from typing import TypeAlias
 
 from qualify.analysis.extremes import Extremes
 from qualify.analysis.heat import Fit
-from qualify.harness.facility import FacilityUnderTest
 from qualify.harness.loads import Loads
 from qualify.harness.results import Results
 from qualify.harness.sheet import Sheet
@@ -25,7 +24,6 @@ __all__ = [
     "Answers",
     "Burn",
     "Extremes",
-    "Facility",
     "Gpu",
     "Heat",
     "Host",
@@ -43,7 +41,6 @@ __all__ = [
 ]
 
 Host: TypeAlias = HostUnderTest
-Facility: TypeAlias = FacilityUnderTest
 Gpu: TypeAlias = GpuReading
 Measure: TypeAlias = Callable[..., None]
 Scrub: TypeAlias = Results[ScrubResult]

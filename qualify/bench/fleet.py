@@ -1,0 +1,119 @@
+"""How the fleet page and the fleet's figures scale, each timed as a whole command on a generated fleet."""
+
+import os
+import random
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import NamedTuple
+
+from qualify.bench.figures import Figure
+from qualify.child import environment, in_forks, qualify_command
+from qualify.model.findings import Action
+from qualify.model.record import RunRecord
+
+_RACKS, _EVENTS = 523, 1_000_000
+_TRAYS, _DAYS, _HOSTS = 18, 365, 100_000
+_FAULTY_SHARE = 0.05
+_CAUSES = ("xid-79", "ecc-uncorrectable", "nvlink-errors", "nic-down", "sdc", "cold-plate")
+# Ten times the input may cost this many times as much.
+_MOST_GROWTH = 13
+
+
+class _Cost(NamedTuple):
+    seconds: float
+    peak_gb: float
+
+
+def measure(racks: int = _RACKS, events: int = _EVENTS) -> Iterator[Figure]:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        idle = _cost("fleet", "goodput", "--help")
+        for form in ("csv", "json"):
+            costs = []
+            for count in (events // 10, events):
+                _write_events(path := folder / f"events.{form}", count)
+                sizes = ("--hosts", str(_HOSTS), "--gpus-per-host", "4", "--days", str(_DAYS))
+                costs.append(_cost("fleet", "mtbi", str(path), *sizes, "--json"))
+            about = f"{events:,} generated starts and ends of faults, in {path.stat().st_size / 1e6:.0f} MB"
+            yield Figure(f"mtbi, {form}", costs[1].seconds, "s", about, at_most=10)
+            yield Figure(f"mtbi, {form}, peak memory", costs[1].peak_gb, "GB", "of the whole command", at_most=1)
+            yield _growth(f"mtbi, {form}, growth", costs, idle)
+        costs, page = [], folder / "fleet.html"
+        for count in (max(1, racks // 10), racks):
+            # In a fork: a child's peak memory is never less than its parent's.
+            if in_forks(_fill_gate, [(store := folder / f"{count}.db", count)]) != [True]:
+                raise RuntimeError("the benchmark's gate could not be made")
+            costs.append(_cost("report", "--gate", str(store), "--out", str(page)))
+        about = (
+            f"{racks} racks, {racks * _TRAYS:,} generated hosts in a SQLite gate, {_FAULTY_SHARE:.0%} of them failed"
+        )
+        yield Figure("fleet page", costs[1].seconds, "s", about, at_most=20)
+        yield Figure("fleet page, size", page.stat().st_size / 1e6, "MB", "one HTML file", at_most=5)
+        yield _growth("fleet page, growth", costs, idle)
+
+
+def _growth(name: str, costs: list[_Cost], idle: _Cost) -> Figure:
+    tenth, whole = costs
+    about = f"against {tenth.seconds:.1f} s for a tenth of the input, of which {idle.seconds:.1f} s is starting"
+    return Figure(name, whole.seconds / tenth.seconds, "x", about, at_most=_MOST_GROWTH)
+
+
+def _cost(*arguments: str) -> _Cost:
+    began = time.perf_counter()
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(qualify_command(*arguments), env=environment(), **quiet) as process:  # type: ignore[call-overload]
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise RuntimeError(f"qualify {' '.join(arguments)} failed")
+    return _Cost(time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e9)
+
+
+def _write_events(path: Path, count: int) -> None:
+    chance, first, as_csv = random.Random(0), datetime(2026, 1, 1, tzinfo=UTC), path.suffix == ".csv"
+    csv = "{host},{time},{event},{cause}\n"
+    json = ',\n{{"host": "{host}", "time": "{time}", "event": "{event}", "fault": {{"class": "{cause}"}}}}'
+    with path.open("w") as stream:
+        stream.write("host,time,event,cause\n" if as_csv else "[")
+        for number in range(count // 2):
+            rack, tray = divmod(chance.randrange(_HOSTS), _TRAYS)
+            start = first + timedelta(days=2 * number / count * (_DAYS - 10))
+            about = {"host": f"rack{rack:04}-tray{tray + 1:02}", "cause": chance.choice(_CAUSES)}
+            for event, at in (("fault_start", start), ("fault_end", start + timedelta(hours=chance.expovariate(0.1)))):
+                row = (csv if as_csv else json).format(event=event, time=at.isoformat(timespec="seconds"), **about)
+                stream.write(row if number or event == "fault_end" else row.removeprefix(","))
+        stream.write("" if as_csv else "]")
+
+
+def _fill_gate(order: tuple[Path, int]) -> bool:
+    """Every host is held, burnt in and released. Then some fail, and half of those have a repair filed."""
+    from qualify.gate.keeper import Gate
+    from qualify.gate.store import Store
+
+    chance, now = random.Random(0), datetime.now(UTC) - timedelta(days=2)
+    gate = Gate(Store(str(order[0]), create_drill=True), "bench", lambda: now)
+    racks = [[f"rack{rack:03}-tray{tray + 1:02}" for tray in range(_TRAYS)] for rack in range(order[1])]
+    hosts = [host for rack in racks for host in rack]
+    gate.quarantine(hosts, "rollout")
+    now += timedelta(hours=5)
+    for rack in racks:
+        gate.submit([_record(host, "burn-in", now - timedelta(hours=4), None) for host in rack])
+    gate.release(hosts)
+    now += timedelta(days=1)
+    failed = chance.sample(hosts, round(len(hosts) * _FAULTY_SHARE))
+    gate.submit([_record(host, "inventory", now, chance.choice(_CAUSES)) for host in failed])
+    gate.repair(failed[::2], Action.RESEAT)
+    return True
+
+
+def _record(host: str, plan: str, started_at: datetime, code: str | None) -> RunRecord:
+    gpus = [{"part": f"gpu{n}", "uuid": f"GPU-{host}-{n}", "pci": f"0000:0{n}:00.0"} for n in range(4)]
+    finding = {"code": code, "severity": "fail", "part": "gpu1", "action": "reseat", "summary": "Generated."}
+    coverage = dict.fromkeys(("required_checks", "covered_checks", "required_gpus", "covered_gpus"), ())
+    about = {"format_version": 1, "scope": "node", "source": "simulated", "profile": "gb300-nvl72", "checks": ()}
+    own = {"run_id": f"{host}-{plan}", "host": host, "plan": plan, "started_at": started_at, "duration_s": 1}
+    outcome = {"verdict": "fail" if code else "pass", "findings": [finding] * bool(code), "whole": True}
+    return RunRecord.model_validate({**about, **own, **outcome, "gpus": gpus, "coverage": coverage})
