@@ -21,6 +21,7 @@ from qualify.report.wording import printable
 if TYPE_CHECKING:
     from qualify.gate import AnyGate
     from qualify.gate.answers import Answer
+    from qualify.model.record import RunRecord
 
 _DRILL_NOTICE = "This is a drill gate: simulated records can release hosts."
 
@@ -99,13 +100,38 @@ def init(drill: bool) -> None:
 
 
 @gate.command()
-@click.argument("records", metavar="RECORD...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.argument("records", metavar="RECORD...", nargs=-1, type=click.Path(path_type=Path))
 @click.option("--release", is_flag=True, help="Release the hosts that now qualify and that no person holds.")
+@click.option(
+    "--spool",
+    metavar="DIR",
+    type=click.Path(path_type=Path),
+    help="Keep the records here until the gate has them, and send those that wait. "
+    "With QUALIFY_SCHEDULER set, a host that failed drains itself.",
+)
 @json_option
-def submit(records: Sequence[Path], release: bool, as_json: bool) -> int:
+def submit(records: Sequence[Path], release: bool, spool: Path | None, as_json: bool) -> int:
     """Store run records. A failing one quarantines its host."""
+    if not (records or spool):
+        raise InputError("name a RECORD to submit")
     loaded = [read_record(path) for path in records]
-    return show(opened().submit(loaded, release=release), as_json)
+    answers, rejected = _through(spool, loaded) if spool else ([], False)
+    if not spool or (release and loaded):
+        answers += [a for a in opened().submit(loaded, release=release) if not (spool and (a.known or a.refused))]
+    return show(answers, as_json) or int(rejected)
+
+
+def _through(spool: Path, records: Sequence["RunRecord"]) -> tuple[list["Answer"], bool]:
+    """The gate's answers, and whether it rejected any record."""
+    from qualify.gate.outpost import Outpost
+
+    settings = {**os.environ, "QUALIFY_GATE": location()}
+    hosts = {record.host for record in records if record.scope == "node"}
+    outpost = Outpost(settings, hosts.pop() if len(hosts) == 1 else None, spool)
+    answers = outpost.report(*records)[0]
+    if outpost.problem:
+        raise UnreachableError(f"{len(outpost.spool.waiting())} records wait in {spool}: {outpost.problem}")
+    return answers, outpost.rejected
 
 
 @gate.command()

@@ -1,30 +1,121 @@
-"""The commands of `qualify gate` about the gate itself: its policy, breaker, log, tokens and service."""
+"""The commands of `qualify gate` about the gate itself: its scheduler, policy, breaker, log, tokens and service."""
 
 import json
+import os
+import time
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from qualify.cli.gate import database, gate, host_ranges, json_option, opened, print_json, show, some_text
+from qualify.cli.gate import (
+    database,
+    gate,
+    host_ranges,
+    json_option,
+    opened,
+    print_json,
+    reason_option,
+    send_alerts,
+    show,
+    some_text,
+)
 from qualify.gate import this_user
-from qualify.model.errors import InputError
-from qualify.model.times import format_time
+from qualify.gate.schedulers import NAMES, open_scheduler
+from qualify.model.errors import InputError, UnreachableError
+from qualify.model.times import format_time, parse_duration
+from qualify.report.summary import print_error
 from qualify.report.wording import printable
 
 if TYPE_CHECKING:
     from qualify.gate.credentials import Role
     from qualify.gate.keeper import Gate
+    from qualify.gate.reconcile import Step
 
+only_option = click.option(
+    "--only", metavar="WHICH", help="Only the nodes of this Slurm partition, or with this Kubernetes label."
+)
 _PEM = click.Path(path_type=Path, exists=True, dir_okay=False)
 
 
-def address(_context: click.Context, parameter: click.Parameter, text: str) -> tuple[str, int]:
+def parse_address(text: str) -> tuple[str, int]:
     host, _, port = text.rpartition(":")
     if not (port.isdecimal() and len(port) < 6 and 0 < int(port) < 65536):
-        raise InputError(f"--{parameter.name} takes ADDRESS:PORT, such as 127.0.0.1:8443, not {text!r}")
+        raise InputError(f"--listen takes ADDRESS:PORT, such as 127.0.0.1:8443, not {text!r}")
     return host.strip("[]") or "127.0.0.1", int(port)
+
+
+@gate.command()
+@click.argument("hosts", nargs=-1, callback=host_ranges)
+@click.option("--scheduler", type=click.Choice(NAMES), help="In place of HOSTS: all that are in service there.")
+@only_option
+@reason_option
+@json_option
+def admit(hosts: list[str], scheduler: str | None, only: str | None, reason: str, as_json: bool) -> int:
+    """Release, on your word, hosts that were at work before there was a gate. Never one that failed or is held."""
+    if bool(hosts) == bool(scheduler) or (only and hosts):
+        raise InputError("name either HOSTS or a --scheduler")
+    keeper = opened()
+    if scheduler:
+        with closing(open_scheduler(scheduler, os.environ, only)) as cluster:
+            hosts = [node.name for node in cluster.nodes() if not (node.ours or node.theirs)]
+        if not hosts:
+            raise InputError(f"{scheduler} has no such node in service")
+    return show(keeper.admit(hosts, reason), as_json)
+
+
+@gate.command()
+@click.argument("hosts", nargs=-1, callback=host_ranges)
+@click.option("--scheduler", type=click.Choice(NAMES), required=True, envvar="QUALIFY_SCHEDULER", show_envvar=True)
+@only_option
+@click.option("--dry-run", is_flag=True, help="Say what would be done, and change nothing.")
+@click.option("--drain-new", is_flag=True, help="Drain the hosts that the gate has never released, however many.")
+@click.option("--every", metavar="TIME", help="Go on for good, with a pass this often, such as 10s.")
+@json_option
+def reconcile(
+    hosts: list[str], scheduler: str, only: str | None, dry_run: bool, drain_new: bool, every: str | None, as_json: bool
+) -> int:
+    """Drain what the gate holds, and resume what it has released. Never lifts someone else's drain or cordon.
+
+    Exits 1 if a host that is not released is left at work, and 3 if a change could not be made.
+    """
+    from qualify.gate import reconcile as reconciling
+
+    period_s, keeper = every and parse_duration(every), opened()
+
+    def one_pass() -> list["Step"]:
+        send_alerts(keeper)
+        with closing(open_scheduler(scheduler, os.environ, only)) as cluster:
+            return reconciling.reconcile(keeper, cluster, hosts, dry_run=dry_run, drain_new=drain_new)
+
+    if not keeper.terms().policy.enforce:
+        click.echo("The policy has `enforce: false`, so nothing is changed.", err=True)
+    if not period_s:
+        _tell(steps := one_pass(), as_json)
+        return 3 if any(step.problem for step in steps) else int(any(step.action == "spare" for step in steps))
+    told: set[Step] = set()
+    while True:
+        try:
+            steps = one_pass()
+            if news := [step for step in steps if step.done or step not in told]:
+                _tell(news, as_json)
+            told = set(steps)
+        except UnreachableError as error:
+            print_error(str(error))
+        time.sleep(period_s)
+
+
+def _tell(steps: Sequence["Step"], as_json: bool) -> None:
+    if as_json:
+        return print_json(steps)
+    words = {"drain": ("would drain", "drained"), "resume": ("would resume", "resumed")}
+    words |= {"keep": ("stays out",) * 2, "spare": ("left at work",) * 2}
+    for step in steps:
+        did = f"could not {step.action}" if step.problem else words[step.action][step.done]
+        click.echo(printable(f"{step.host}  {did}  {step.problem or step.reason}"), err=bool(step.problem))
+    return None
 
 
 @gate.command()
@@ -117,14 +208,14 @@ def list_credentials() -> None:
 
 
 @gate.command()
-@click.option("--listen", metavar="ADDRESS:PORT", default="127.0.0.1:8443", show_default=True, callback=address)
+@click.option("--listen", metavar="ADDRESS:PORT", default="127.0.0.1:8443", show_default=True)
 @click.option("--cert", type=_PEM, help="The server's certificate and its chain, for TLS.")
 @click.option("--key", type=_PEM, help="The certificate's key.")
 @click.option("--behind-proxy", is_flag=True, help="Allow plain HTTP beyond loopback, as a proxy provides the TLS.")
 @click.option("--workers", type=click.IntRange(1, 64), default=1, show_default=True, help="Processes.")
 @click.option("--max-request-mib", type=click.IntRange(1, 1024), default=64, show_default=True)
 def serve(
-    listen: tuple[str, int], cert: Path | None, key: Path | None, behind_proxy: bool, workers: int, max_request_mib: int
+    listen: str, cert: Path | None, key: Path | None, behind_proxy: bool, workers: int, max_request_mib: int
 ) -> None:
     """Serve the gate over HTTP, with /openapi.json, /healthz and /metrics."""
     if bool(cert) != bool(key):
@@ -134,7 +225,14 @@ def serve(
     except ImportError as error:
         raise InputError(f"serving needs the extra `server`: install gpu-qualify[server] ({error})") from error
     tls = (cert, key) if cert and key else None
-    server.serve(database(), listen, tls, workers=workers, limit=max_request_mib * 2**20, behind_proxy=behind_proxy)
+    server.serve(
+        database(),
+        parse_address(listen),
+        tls,
+        workers=workers,
+        limit=max_request_mib * 2**20,
+        behind_proxy=behind_proxy,
+    )
 
 
 def _keeper() -> "Gate":

@@ -87,7 +87,7 @@ def _file(docket: Docket, share: RunRecord, evidence: Evidence, domain: Ruling |
     accepting = standing.placement is Placement.NEW and covers(evidence.plan, "health")
     if evidence.verdict is Verdict.FAIL and not accepting:
         said = domain or docket.ask_breaker(host, reason)
-    is_past = identity.is_past(evidence)
+    is_past, had = identity.is_past(evidence), set(identity.gpus.values())
     if (differences := identity.differences(evidence)) and not is_past:
         # Dated just before the run that shows it, which can then qualify the host, unless a later run disagrees.
         shown_at = docket.now if identity.is_older(evidence) else min(docket.now, evidence.began_at)
@@ -97,7 +97,7 @@ def _file(docket: Docket, share: RunRecord, evidence: Evidence, domain: Ruling |
         docket.add(host, Kind.CHANGE, change, run_id=run_id, effective_at=just_before, breaker=asked)
     docket.add(host, Kind.RECORD, reason, run_id=run_id, evidence=evidence, breaker=said)
     if not is_past:
-        parts.sight(docket, share)
+        parts.sight(docket, share, had, evidence.likely_start(docket.now))
     parts.blame(docket, share, evidence)
     _escalate(docket, host, standing, evidence, was_failed)
     if standing.reason not in messages and standing.barrier and standing.barrier[0] == docket.now:

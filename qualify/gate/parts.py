@@ -1,5 +1,8 @@
 """Follows GPUs from host to host by UUID and serial, with their histories and their holds."""
 
+from collections.abc import Collection
+from datetime import datetime
+
 import sqlalchemy as sa
 
 from qualify.gate.answers import Fault, Part, PartEvent
@@ -14,6 +17,9 @@ from qualify.model.record import Gpu, RunRecord
 from qualify.model.times import format_time
 
 _BY_UUID = sa.select(parts).where(parts.c.uuid.in_(sa.bindparam("uuids", expanding=True)))
+_LAST_NOTED = sa.select(sa.func.coalesce(sa.func.max(part_events.c.at), "")).where(
+    part_events.c.uuid == sa.bindparam("uuid")
+)
 _HELD_BY_SERIAL = sa.select(parts).where(
     parts.c.serial.in_(sa.bindparam("serials", expanding=True)), parts.c.fault.is_not(None)
 )
@@ -32,8 +38,11 @@ def find(ledger: Ledger, name: str) -> list[Part]:
     return [part.model_copy(update={"history": history(uuid)}) for uuid, part in sorted(found.items())]
 
 
-def sight(docket: Docket, record: RunRecord) -> None:
-    """Notes where the record's GPUs now are. One that comes with a hold brings it to its new host."""
+def sight(docket: Docket, record: RunRecord, had: Collection[str], start: datetime) -> None:
+    """Notes where the record's GPUs now are. One that comes with a hold brings it to its new host.
+
+    `had` are those that the host was known to have. Its late record does not bring back one that has moved on.
+    """
     host, places, connection = record.host, places_of(record), docket.ledger.connection
     if not (gpus := [gpu for gpu in record.gpus if gpu.uuid]):
         return
@@ -46,6 +55,9 @@ def sight(docket: Docket, record: RunRecord) -> None:
     for gpu in gpus:
         uuid, place = gpu.uuid or "", column_text(places[gpu.part])
         before = known.get(uuid) or held.get(_serial(gpu))
+        elsewhere = before and before.host != host and not (before.fault and before.fault.host != host)
+        if elsewhere and uuid in had and connection.scalar(_LAST_NOTED, {"uuid": uuid}) > stamp(start):
+            continue
         serial = _serial(gpu) or (before and before.serial) or None
         part = Part(uuid=uuid, serial=serial, host=host, place=place, fault=(before and before.fault) or None)
         if part != before:

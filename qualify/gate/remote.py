@@ -185,7 +185,7 @@ class RemoteGate:
             detail = None
         message = f"the gate at {self._url} says: {detail or f'{response.status_code} {response.reason_phrase}'}"
         if response.status_code in (401, 403):
-            return RefusedError(message)
+            return RefusedError(message, for_its_role=response.status_code == 403)
         return InputError(message) if response.status_code in (400, 413, 422) else UnreachableError(message)
 
 

@@ -127,7 +127,9 @@ async def submit(request: Request, caller: Caller, release: bool = False) -> lis
         gate = caller.operating(hosts_in(everything) if alone else None)
         answers = gate.submit(records, release=release and caller.role == "operator")
         if release and caller.role != "operator":
-            answers.append(answers[-1].model_copy(update={"message": "only an operator's token releases a host"}))
+            answers += [
+                last.model_copy(update={"message": "only an operator's token releases"}) for last in answers[-1:]
+            ]
         return answers
 
     return await run_in_threadpool(take, await request.body())

@@ -17,6 +17,10 @@ Text = Annotated[str, Field(pattern=r"\S", max_length=10_000)]
 class RefusedError(InputError):
     """The token is unknown, or its role does not allow this."""
 
+    def __init__(self, message: str, *, for_its_role: bool) -> None:
+        super().__init__(message)
+        self.for_its_role = for_its_role
+
 
 class _Request(Frozen):
     model_config = ConfigDict(extra="forbid", defer_build=False)  # FastAPI warns of a body that is not yet built

@@ -1,21 +1,25 @@
 """`qualify gate`, and its store."""
 
+import json
 import os
 import sqlite3
-import subprocess
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime, timedelta
 
 import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
+from alembic.command import upgrade
+from alembic.config import Config
 from alembic.migration import MigrationContext
 
-from qualify.gate import schema, store
+from qualify.gate import connect, schema, store
+from qualify.gate.evidence import Evidence, evidence_of
 from qualify.gate.keeper import Gate
 from qualify.hostlist import expand_hosts
 from qualify.model.errors import InputError, UnreachableError
-from tests.support.commands import QUALIFY, ROOT, qualify, simulate
+from tests.support.commands import ROOT, qualify, simulate
 from tests.support.records import HOST, make_record
 
 
@@ -77,6 +81,36 @@ def test_a_production_gate_refuses_a_simulated_record_and_a_drill_gate_says_what
     assert (taken.status, "drill" in taken.stderr) == (0, True)
 
 
+def test_the_commands_that_a_rollout_drives(gate, saved, write):
+    gate("policy", write("policy.yaml", "after: {new: health, hold: health, repair: health}\nrequire_run_token: true"))
+    gate("quarantine", HOST, "--reason", "rollout", "--ticket", "R-1")
+    gate("repair", HOST, "--action", "update-firmware", "--note", "to 2026.08")
+    gate("waive", HOST, "--code", "fault", "--until", "8999-12-31", "--reason", "known")
+    token = gate("token", f"{HOST},other").stdout.strip()
+    record = make_record(datetime.now(UTC), "fail", plan="health", duration_s=1, run_token=token)
+    assert gate("submit", write("record.json", record.as_json()), "--release").status == 0
+    assert [hold["ticket"] for hold in gate("status", HOST, "--json").json[0]["holds"]] == ["R-1"]
+    result = gate("release", f"{HOST},other", "--ticket", "R-1", "--json")
+    assert (result.status, [(a["host"], a["refused"]) for a in result.json]) == (1, [("other", True), (HOST, False)])
+    repair = gate("history", HOST, "--json").json[1]
+    assert (repair["action"], repair["note"]) == ("update-firmware", "to 2026.08")
+    assert "policy is now" in gate("log").stdout
+
+
+def test_the_commands_for_the_breaker_and_for_a_gpu(gate, saved, write):
+    gate("policy", write("policy.yaml", "breaker: {hosts: 0}"))
+    gate("admit", HOST, "--reason", "in service")
+    assert "not drained" in gate("submit", saved("fail", action="replace")).stdout
+    assert (gate("breaker").status, gate("part", "GPU-b").status) == (1, 1)
+    assert gate("breaker", "--reset", "--readmit", "--reason", "a bad limit").status == 0
+    assert (gate("part", "GPU-b", "--pardon", "--reason", "a bad limit").status, gate("status", HOST).status) == (0, 0)
+
+
+def test_a_database_that_is_away_is_exit_3_and_its_password_is_not_shown(closed_port):
+    result = qualify("gate", "--db", f"postgresql://ann:secret@127.0.0.1:{closed_port}/gate", "status")
+    assert (result.status, "secret" in result.stderr, len(result.stderr.splitlines())) == (3, False, 1)
+
+
 def test_init_again_keeps_the_history_and_cannot_change_the_kind(gate):
     gate("retire", HOST, "--reason", "sold")
     assert gate("init").status == 0
@@ -107,6 +141,12 @@ def test_one_bad_file_stores_none_of_the_batch(gate, saved, write, spoil, words)
         (("quarantine", HOST, "--reason", " "), "empty"),
         (("quarantine", "tray[01-", "--reason", "x"), "tray[01-"),
         (("repair", HOST, "--action", "kick"), "reseat"),
+        (("waive", HOST, "--code", "x", "--until", "soon", "--reason", "x"), "not a date"),
+        (("admit", "--reason", "x"), "HOSTS"),
+        (("breaker", "--drain"), "--reset"),
+        (("part", "GPU-nowhere"), "no GPU"),
+        (("serve", "--listen", "8443:"), "ADDRESS:PORT"),
+        (("--db", "mysql://gate", "status"), "mysql"),
     ],
     ids=str,
 )
@@ -127,10 +167,43 @@ def test_what_is_no_gate_is_refused_and_left_alone(write, tmp_path):
     assert notes.read_text().startswith("not a database")
 
 
-def test_the_migrations_build_the_tables_that_the_code_uses(db):
-    with sa.create_engine(f"sqlite:///{db}", poolclass=sa.NullPool).connect() as connection:
+@contextmanager
+def connection_to(where):
+    with closing(store.Store(where, create_drill=False)) as made, made.reading() as ledger:
+        yield ledger.connection
+
+
+def test_the_migrations_build_the_tables_that_the_code_uses(where):
+    with connection_to(where) as connection:
         context = MigrationContext.configure(connection)
         assert (context.get_current_revision(), compare_metadata(context, schema.metadata)) == (schema.REVISION, [])
+
+
+def test_a_store_of_the_first_version_keeps_its_states_its_records_and_its_condemned_gpus(tmp_path):
+    """Its events have only the fields that there were."""
+    path, record = tmp_path / "old.db", make_record(datetime.now(UTC) - timedelta(hours=5), "fail", action="replace")
+    kept = {*list(Evidence.model_fields)[:14]}
+    failed = {"host": HOST, "at": record.started_at.isoformat(), "by": "ann", "kind": "record"}
+    failed |= {"reason": "live burn-in run: fail: sdc on gpu1/sm5 (replace)"}
+    failed |= {"evidence": evidence_of(record).model_dump(mode="json", include=kept)}
+    released = failed | {"host": "other", "kind": "override", "state": "released", "evidence": None}
+    with sa.create_engine(f"sqlite:///{path}", poolclass=sa.NullPool).begin() as connection:
+        settings = Config(attributes={"connection": connection})
+        settings.set_main_option("script_location", str(ROOT / "qualify/gate/migrations"))
+        upgrade(settings, "0001")
+        connection.exec_driver_sql("INSERT INTO settings VALUES ('drill', 'false')")
+        connection.exec_driver_sql("INSERT INTO records VALUES (?, ?, ?)", (record.run_id, HOST, record.as_json()))
+        for event in (failed, released):
+            row = (event["host"], event["at"], event["kind"], json.dumps(event))
+            connection.exec_driver_sql("INSERT INTO events VALUES (NULL, ?, ?, ?, ?)", row)
+    with connect(str(path)) as gate:
+        assert [(s.host, s.placement, s.waiting_for) for s in gate.status()] == [
+            ("other", "serving", None),
+            (HOST, "drained", "repair"),
+        ]
+        assert list(map(str, next(gate.events()).failures)) == ["sdc on gpu1/sm5 (replace)"]
+        assert list(gate.records(latest=True, plans=["burn-in"])) == [record]
+        assert gate.parts("GPU-b")[0].fault.action == "replace"
 
 
 def test_a_store_from_a_newer_version_is_refused(db, gate):
@@ -139,19 +212,26 @@ def test_a_store_from_a_newer_version_is_refused(db, gate):
     assert gate("status").is_refusal("newer")
 
 
-@pytest.mark.parametrize("statement", ["DELETE FROM events", "UPDATE events SET body = ''", "DELETE FROM records"])
-def test_the_database_itself_keeps_the_history_append_only(db, gate, saved, statement):
-    gate("submit", saved())
-    with closing(sqlite3.connect(db)) as connection, pytest.raises(sqlite3.IntegrityError, match="append-only"):
-        connection.execute(statement)
+def test_the_database_itself_keeps_the_history_append_only(where):
+    with closing(store.Store(where, create_drill=False)) as made:
+        keeper = Gate(made, "ann")
+        keeper.submit([make_record(datetime.now(UTC))])
+        keeper.reset_breaker("for a line in the log")
+        statements = [f"DELETE FROM {table}" for table in ("events", "records", "part_events", "notices")]
+        for statement in (*statements, "UPDATE events SET body = ''", "UPDATE records SET body = ''"):
+            with pytest.raises(InputError, match="append-only"), made.writing() as ledger:
+                ledger.connection.exec_driver_sql(statement)
 
 
-def test_concurrent_writers_lose_nothing_and_double_nothing(db, gate, saved):
+def test_concurrent_writers_lose_nothing_and_double_nothing(where, saved):
+    qualify("gate", "--db", where, "init")
     shared = saved("fail")
-    command = [*QUALIFY, "gate", "--db", db, "submit", shared]
-    processes = [subprocess.Popen([*command, saved("fail")], cwd=ROOT, stdout=subprocess.DEVNULL) for _ in range(6)]
-    assert [process.wait() for process in processes] == [0] * 6
-    assert len(gate("history", HOST, "--json").json) == 7
+    with ThreadPoolExecutor(6) as pool:
+        results = pool.map(
+            lambda own: qualify("gate", "--db", where, "submit", shared, own), [saved("fail") for _ in range(6)]
+        )
+    assert [result.status for result in results] == [0] * 6
+    assert len(qualify("gate", "--db", where, "history", HOST, "--json").json) == 7
 
 
 def test_a_locked_store_is_unreachable_and_no_refusal(db):

@@ -5,9 +5,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from qualify.gate.keeper import Gate
+from qualify.gate.policy import Policy
 from qualify.gate.store import Store
 from qualify.model.findings import Action
-from tests.support.records import make_record
+from tests.support.records import finding, make_record
 
 HOSTS = ["h1", "h2", "h3", "h4", "h5"]
 
@@ -17,14 +18,14 @@ class Site:
         self.now = datetime(2026, 3, 1, tzinfo=UTC)
         self.gate = Gate(Store(str(path), create_drill=False), "tester", lambda: self.now)
 
-    def run(self, *, failing=None, absent=(), plan="burn-in", verdict="pass", **fields):
+    def run(self, *, failing=None, code="fault", absent=(), plan="burn-in", verdict="pass", **fields):
         """A rack's run that starts a minute from now. It is submitted when it has ended."""
         started_at, self.now = self.now + timedelta(minutes=1), self.now + timedelta(hours=5)
         present = [host for host in HOSTS if host not in absent]
         hosts = [make_record(started_at, host=host, plan=plan, uuids=(f"{host}-a", f"{host}-b")) for host in present]
         trays = [{"part": f"tray0{host[1]}", "host": host, "state": "present"} for host in present]
         trays += [{"part": None, "host": host, "state": "absent"} for host in absent]
-        failure = {"code": "fault", "severity": "fail", "part": failing, "action": "replace", "summary": "It failed."}
+        failure = finding(code, part=failing, action="power-off" if code == "leak" else "replace")
         record = make_record(
             started_at,
             "fail" if failing else verdict,
@@ -93,3 +94,42 @@ def test_a_failure_of_the_run_as_a_whole_leaves_the_absent_hosts_in_service(site
 def test_a_hosts_own_record_is_known_once_its_racks_is(site):
     record = site.run()
     assert all("already known" in answer.message for answer in site.gate.submit([record, record.hosts[0]]))
+
+
+@pytest.mark.parametrize("part", ["shelf1/psu3", "shelf2/battery1", "cdu/pump2", "cdu"])
+def test_a_failed_supply_or_pump_blocks_acceptance_but_only_alerts_in_service(site, part):
+    site.run(failing=part)
+    assert site.waiting() == ["repair"] * 5
+    site.gate.repair(HOSTS, Action.REPLACE, part)
+    site.run()
+    site.gate.repair(["h2"], Action.RESEAT)
+    site.run(failing=part, absent=["h5"])
+    assert site.waiting() == [None] * 5, "and a tray comes back into a rack that is at work"
+    assert [notice.text for notice in site.gate.notices()] == [
+        f"rack stays at work with a failed supply or pump: fault on {part}"
+    ]
+
+
+@pytest.mark.parametrize("part", ["cdu", "rack"])
+def test_a_leak_touches_every_host_and_the_breaker_does_not_split_a_domain(site, part):
+    site.run()
+    site.run(failing=part, code="leak", absent=["h5"])
+    assert [(status.waiting_for, status.placement) for status in site.gate.status(HOSTS)] == [("repair", "drained")] * 5
+
+
+def test_the_policy_can_ask_for_a_racks_run_after_a_reseat(site):
+    site.run()
+    site.gate.set_policy(Policy(after={"repair:reseat": {"plan": "health", "rack": "health"}}))
+    site.gate.repair(["h1"], Action.RESEAT)
+    site.now += timedelta(hours=5)
+    site.gate.submit([make_record(site.now - timedelta(hours=4.5), host="h1")], release=True)
+    assert site.waiting()[0] == "rack"
+    site.run(plan="health", absent=HOSTS[2:])
+    assert site.waiting()[0] is None
+
+
+def test_a_racks_token_and_a_hosts_waiver_count_for_its_trays(site):
+    site.gate.set_policy(Policy(require_run_token=True))
+    site.gate.waive(["h2"], "fault", site.now + timedelta(days=1), "known")
+    site.run(failing="tray02/gpu1", run_token=site.gate.run_token(HOSTS[:4]))
+    assert site.waiting() == [None, None, None, None, "burn-in"]

@@ -1,74 +1,15 @@
 """The gate's eight rules, on a real SQLite store and a clock that the test moves."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 import pytest
 
-from qualify.gate.keeper import Gate
-from qualify.gate.store import Store
 from qualify.model.findings import Action
+from tests.gate.bench import Bench
 from tests.support.records import HOST, make_record
 
 HOUR = timedelta(hours=1)
 SWAPPED = ("GPU-a", "GPU-new")
-
-
-class Bench:
-    """One host at a gate. Every step takes a minute, and a run its duration too."""
-
-    def __init__(self, path, drill=False):
-        self.now = datetime(2026, 6, 1, tzinfo=UTC)
-        self.gate = Gate(Store(str(path), create_drill=drill), "ann", lambda: self.now)
-
-    def tick(self, elapsed=timedelta(minutes=1)):
-        self.now += elapsed
-        return self.now
-
-    def run(self, verdict="pass", **fields):
-        record = make_record(fields.pop("started_at", None) or self.tick(), verdict, **fields)
-        self.tick(timedelta(seconds=record.duration_s))
-        return record
-
-    def submit(self, *records, release=False):
-        self.tick()
-        return self.gate.submit(records, release=release)
-
-    def repair(self, action=Action.NONE):
-        self.tick()
-        self.gate.repair([HOST], action)
-
-    def hold(self, reason="odd noise"):
-        self.tick()
-        self.gate.quarantine([HOST], reason)
-
-    def release(self):
-        """Why it was refused, or None."""
-        self.tick()
-        (answer,) = self.gate.release([HOST])
-        assert answer.refused == (self.state != "released")
-        return answer.message if answer.refused else None
-
-    def qualified(self):
-        self.submit(self.run(), release=True)
-        assert self.state == "released"
-        return self
-
-    @property
-    def status(self):
-        return self.gate.status([HOST])[0]
-
-    @property
-    def state(self):
-        return self.status.state
-
-    @property
-    def kinds(self):
-        return [event.kind for event in self.gate.history(HOST)]
-
-
-@pytest.fixture
-def bench(tmp_path):
-    return Bench(tmp_path / "gate.db")
 
 
 def test_a_host_that_was_never_released_is_not_in_the_pool(bench):

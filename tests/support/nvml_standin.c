@@ -4,7 +4,9 @@
 // `returns.FUNCTION` makes a function fail with that code, and `hangs.FUNCTION` makes it never return. A GPU without
 // a key answers NVML_ERROR_NOT_SUPPORTED.
 #define NVML_NO_UNVERSIONED_FUNC_DEFS
+#include <fcntl.h>
 #include <nvml.h>
+#include <poll.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -154,7 +156,7 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v2(nvmlDevice_t device, unsign
     unsigned room = *count;
     *count = number(device, "processes");
     if (room < *count) return NVML_ERROR_INSUFFICIENT_SIZE;
-    for (unsigned i = 0; i < *count; ++i) out[i].pid = 4000000 + i;
+    for (unsigned i = 0; i < *count; ++i) out[i].pid = (text(device, "first_pid") ? number(device, "first_pid") : 4000000) + i;
     return NVML_SUCCESS;
 }
 
@@ -250,6 +252,36 @@ nvmlReturn_t nvmlDeviceGetGpuFabricInfo(nvmlDevice_t device, nvmlGpuFabricInfo_t
     out->state = number(device, "fabric_state");
     out->status = number(device, "fabric_status");
     return NVML_SUCCESS;
+}
+
+// Events come through the pipe nvml.events, as a GPU's index, a type and its data. Only those registered are given.
+struct nvmlEventSet_st { int pipe; unsigned long long registered[64]; };
+
+NUMBER(nvmlDeviceGetSupportedEventTypes, unsigned long long, "event_types")
+
+nvmlReturn_t nvmlEventSetCreate(nvmlEventSet_t* out) {
+    char path[4096];
+    snprintf(path, sizeof path, "%s/nvml.events", getenv("STANDIN_DIR"));
+    *out = calloc(1, sizeof **out);
+    (*out)->pipe = open(path, O_RDWR);
+    return (*out)->pipe < 0 ? NVML_ERROR_UNKNOWN : NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t device, unsigned long long types, nvmlEventSet_t set) {
+    NEED("event_types")
+    if (types & ~number(device, "event_types")) return NVML_ERROR_NOT_SUPPORTED;
+    set->registered[(intptr_t)device - 1] |= types;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t* out, unsigned timeout_ms) {
+    unsigned long long event[3];
+    while (poll(&(struct pollfd){set->pipe, POLLIN}, 1, timeout_ms) > 0 && read(set->pipe, event, sizeof event) > 0) {
+        if (!(set->registered[event[0]] & event[1])) continue;
+        *out = (nvmlEventData_t){(nvmlDevice_t)(intptr_t)(event[0] + 1), event[1], event[2], ~0u, ~0u};
+        return NVML_SUCCESS;
+    }
+    return NVML_ERROR_TIMEOUT;
 }
 
 #ifndef OLD_DRIVER

@@ -7,6 +7,10 @@ from qualify.model.record import RunRecord
 HOST = "tray03"
 
 
+def finding(code="fault", **fields):
+    return {"code": code, "severity": "fail", "part": "gpu1", "action": "reset-gpu", "summary": "It failed.", **fields}
+
+
 def make_record(started_at, verdict="pass", *, uuids=None, vbios="97.10", action="reset-gpu", **fields):
     """A whole, live burn-in of four hours, unless `fields` say otherwise. A failure is on gpu1."""
     if uuids is None:  # the gate follows a GPU, so no two hosts may have the same
@@ -15,7 +19,6 @@ def make_record(started_at, verdict="pass", *, uuids=None, vbios="97.10", action
         {"part": f"gpu{n}", "uuid": name, "pci": f"0000:0{n}:00.0", "firmware": {"vbios": name and vbios}}
         for n, name in enumerate(uuids)
     ]
-    failure = {"code": "fault", "severity": "fail", "part": "gpu1", "action": action, "summary": "It failed."}
     coverage = {"required_checks": ["a"], "covered_checks": ["a"], "required_gpus": ["gpu0"], "covered_gpus": ["gpu0"]}
     return RunRecord.model_validate(
         {
@@ -32,7 +35,7 @@ def make_record(started_at, verdict="pass", *, uuids=None, vbios="97.10", action
             "driver": "580.1",
             "gpus": gpus,
             "checks": [{"name": "a", "outcome": "pass"}],
-            "findings": [failure] if verdict == "fail" else [],
+            "findings": [finding(action=action)] if verdict == "fail" else [],
             "whole": True,
             **fields,
             "coverage": coverage | fields.get("coverage", {}),

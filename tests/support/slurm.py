@@ -4,7 +4,7 @@ import os
 import shutil
 import socket
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
@@ -17,6 +17,13 @@ from tests.support.standin import wait_until
 @pytest.fixture(scope="module")
 def slurm(need):
     """The nodes tray01 and tray02. Gives the path of slurm.conf."""
+    with cluster(need) as conf:
+        yield conf
+
+
+@contextmanager
+def cluster(need, gpus=0, **more):
+    """With `gpus`, each node has so many, which are only names for /dev/null. `more` goes into slurm.conf."""
     munged, slurmctld, slurmd, sinfo = map(need, ("munged", "slurmctld", "slurmd", "sinfo"))
     if os.getuid() != 0:
         pytest.skip("slurmd needs root")
@@ -42,10 +49,14 @@ def slurm(need):
         "MpiDefault": "none",
         "SchedulerParameters": "sched_interval=1,sched_min_interval=0",
     }
-    lines = [f"{key}={value}" for key, value in settings.items()]
-    lines += [
-        f"NodeName=tray0{n} NodeHostname={name} NodeAddr=127.0.0.1 Port={port}" for n, port in enumerate(ports, 1)
-    ]
+    lines = [f"{key}={value}" for key, value in (settings | more).items()]
+    node = f"NodeHostname={name} NodeAddr=127.0.0.1" + f" Gres=gpu:{gpus}" * bool(gpus)
+    lines += [f"NodeName=tray0{n} {node} Port={port}" for n, port in enumerate(ports, 1)]
+    if gpus:
+        lines += ["GresTypes=gpu", "SelectType=select/cons_tres"]
+        (folder / "gres.conf").write_text(f"Name=gpu File={folder}/nvidia[0-{gpus - 1}]\n")
+        for number in range(gpus):
+            (folder / f"nvidia{number}").symlink_to(os.devnull)
     (conf := folder / "slurm.conf").write_text("\n".join([*lines, "PartitionName=all Nodes=ALL Default=YES\n"]))
     environment = {**os.environ, "SLURM_CONF": str(conf)}
     files = [f"--{option}-file={folder}/{file}" for option, file in (("key", "key"), ("pid", "pid"), ("seed", "seed"))]

@@ -3,6 +3,8 @@
 import importlib.metadata
 import json
 import os
+import shlex
+import struct
 import subprocess
 import sys
 import time
@@ -57,6 +59,7 @@ HEALTHY = {
     "link_bytes": "+1000",
     "link_symbol_errors": 11,
     "link_recoveries": 1,
+    "event_types": 0x1F,
     "fabric_state": 3,
     "fabric_summary": 1,
     "fabric_mask": 0b0001_10_10_10_10,
@@ -111,6 +114,7 @@ class Standin:
         for name in ("bin", "dev", "sys/bus/pci/devices/0000:00:00.0"):
             (folder / name).mkdir(parents=True)
         (folder / "kernels.so").symlink_to(kernels)
+        os.mkfifo(folder / "nvml.events")
         self.environment = {
             **os.environ,
             "STANDIN_DIR": str(folder),
@@ -185,6 +189,20 @@ class Standin:
         with (self.folder / "dev/kmsg").open("a") as kmsg:
             kmsg.write(f"4,{self._sequence},{microseconds},-;{message}\n")
         self._sequence += 1
+
+    def event(self, index, kind, data=0):
+        """An NVML event, for whoever waits for one."""
+        with (self.folder / "nvml.events").open("r+b", buffering=0) as events:
+            events.write(struct.pack("3Q", index, kind, data))
+
+    def program(self):
+        """A `qualify` that sees this host, whatever its environment."""
+        names = ("STANDIN_DIR", "LD_LIBRARY_PATH", "PYTHONPATH", "PATH")
+        variables = [f"{name}={self.environment[name]}" for name in names]
+        script = self.folder / "qualify"
+        script.write_text(f'#!/bin/sh\nexec {shlex.join(["/usr/bin/env", *variables, *self.command()])} "$@"\n')
+        script.chmod(0o755)
+        return script
 
     def install(self, program, output):
         script = self.folder / "bin" / program

@@ -1,0 +1,44 @@
+"""The seam to a scheduler: which nodes it has, who keeps work off each, and draining and resuming them."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from qualify.model.errors import InputError
+
+NAMES = ("slurm", "kubernetes")
+# Every reason that we give a scheduler starts with this, which is how our drains are told from others'.
+MARK = "gpu-qualify"
+
+
+class Node(NamedTuple):
+    """`ours` is the reason of our drain, and `theirs` that of someone else's. A `secure` one needs no more draining."""
+
+    name: str
+    ours: str | None = None
+    theirs: str | None = None
+    secure: bool = False
+
+
+class Scheduler(Protocol):
+    """Both changes leave alone a node that someone has drained since it was listed. They return what went wrong."""
+
+    def nodes(self, name: str | None = None) -> list[Node]: ...
+
+    def drain(self, nodes: Sequence[Node], reason: str) -> dict[str, str]: ...
+
+    def resume(self, nodes: Sequence[Node]) -> dict[str, str]: ...
+
+    def close(self) -> None: ...
+
+
+def open_scheduler(name: str, settings: Mapping[str, str], only: str | None = None) -> Scheduler:
+    """`only` is a Slurm partition, or a Kubernetes label selector."""
+    if name == "slurm":
+        from qualify.gate.schedulers.slurm import Slurm
+
+        return Slurm(settings, only)
+    if name == "kubernetes":
+        from qualify.gate.schedulers.kubernetes import Kubernetes
+
+        return Kubernetes(settings, only)
+    raise InputError(f"no scheduler {name!r}; choose from {', '.join(NAMES)}")
