@@ -1,0 +1,163 @@
+"""The gate on PostgreSQL, with a million GPUs."""
+
+import http.client
+import json
+import random
+import statistics
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from importlib.util import find_spec
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from qualify.bench.figures import Figure, time_run
+from qualify.bench.postgres import Postgres, find_program
+from qualify.bench.service import served
+from qualify.files import read_record
+from qualify.gate import credentials
+from qualify.gate.keeper import Gate
+from qualify.gate.reconcile import reconcile
+from qualify.gate.schedulers import Node
+from qualify.gate.store import Store
+from qualify.model.errors import UnreachableError
+from qualify.model.record import RunRecord
+
+HOSTS, FEW_HOSTS, RECORDS, _CLIENTS, _TRAYS = 250_000, 1000, 3000, 8, 18
+_MODEL = "host-model"
+_COPIES = {
+    "hosts": ("host", "state", "placement", "reason", "standing"),
+    "events": ("host", "at", "kind", "body"),
+    "parts": ("uuid", "serial", "host", "place"),
+    "part_events": ("uuid", "at", "host", "text"),
+    "credentials": ("name", "role", "digest"),
+}
+
+
+def measure() -> Iterator[Figure]:
+    if not (initdb := find_program("initdb")) or not all(map(find_spec, ("psycopg", "uvicorn"))):
+        yield Figure(
+            "gate_records", None, "a second", "it needs PostgreSQL's initdb, and the extra `server`", at_least=200
+        )
+        return
+    records = {plan: _model_record(plan) for plan in ("inventory", "prejob")}
+    with closing(Postgres(initdb, "shared_buffers=1GB", "max_wal_size=4GB")) as postgres, ExitStack() as stack:
+        urls = {count: postgres.new_database() for count in (FEW_HOSTS, HOSTS)}
+        gates = {
+            n: Gate(stack.enter_context(closing(Store(url, create_drill=True))), "bench") for n, url in urls.items()
+        }
+        for count, gate in gates.items():
+            _fill(gate, records["inventory"], count)
+        yield _status(gates)
+        with served(urls[HOSTS]) as port:
+            for plan, record in records.items():
+                yield _throughput(gates[HOSTS], port, plan, record)
+        yield _drain(gates[HOSTS])
+
+
+def _name(number: int) -> str:
+    return f"host-{number:06}"
+
+
+def _model_record(plan: str) -> RunRecord:
+    """All that tells one host from another has the host's name in it."""
+    with tempfile.TemporaryDirectory() as out:
+        time_run("--simulate", "gb300-nvl72", "--plan", plan, "--host", _MODEL, out=Path(out))
+        record = read_record(Path(out))
+    gpus = tuple(g.model_copy(update={"uuid": f"GPU-{_MODEL}-{g.part}", "serial": f"1{_MODEL}"}) for g in record.gpus)
+    return record.model_copy(update={"gpus": gpus, "run_id": f"{plan}-{_MODEL}"})
+
+
+def _fill(gate: Gate, record: RunRecord, count: int) -> None:
+    """One host is checked and admitted, and the database copies it. The copies' records have no body."""
+    gate.submit([record.model_copy(update={"run_id": f"first-{_MODEL}"})])
+    gate.admit([_MODEL], "in service")
+    names = f"(SELECT 'host-' || lpad(n::text, 6, '0') AS copy FROM generate_series(1, {count - 1}) n) names"
+    with gate.docket() as docket:
+        credentials.issue(docket, [_MODEL], "host")
+        for table, columns in _COPIES.items():
+            values = ", ".join("md5(copy)" if c == "digest" else f"replace({c}, '{_MODEL}', copy)" for c in columns)
+            copy = f"INSERT INTO {table} ({', '.join(columns)}) SELECT {values} FROM {table}, {names}"
+            docket.ledger.connection.execute(sa.text(copy))
+        docket.ledger.connection.execute(sa.text(f"INSERT INTO records SELECT 'first-' || copy, copy, '' FROM {names}"))
+    for statement in ("ANALYZE", "CHECKPOINT"):
+        with gate.store.reading() as ledger:
+            ledger.connection.execute(sa.text(statement))
+
+
+def _status(gates: Mapping[int, Gate]) -> Figure:
+    took_s: dict[int, list[float]] = {count: [] for count in gates}
+    for _ in range(500):
+        for count, gate in gates.items():
+            host, began = _name(random.randrange(1, count)), time.perf_counter()
+            if gate.status([host])[0].state != "released":
+                raise UnreachableError(f"{host} is not in the store")
+            took_s[count].append(time.perf_counter() - began)
+    few_ms, many_ms = (1000 * statistics.median(took_s[count]) for count in (FEW_HOSTS, HOSTS))
+    detail = (
+        f"one host's: {many_ms:.2f} ms among {HOSTS:,} hosts, {few_ms:.2f} ms among {FEW_HOSTS:,}; medians, in turns"
+    )
+    return Figure("gate_status", many_ms / few_ms, "times", detail, at_most=2)
+
+
+def _throughput(gate: Gate, port: int, plan: str, record: RunRecord) -> Figure:
+    """Each record is from another host, with its own token and connection, and is on disk when it is answered."""
+    body, warming = f"[{record.model_dump_json()}]".encode(), RECORDS // 10
+    with gate.docket() as docket:
+        tokens = credentials.issue(
+            docket, [_name(n) for n in random.sample(range(1, HOSTS), warming + RECORDS)], "host"
+        )
+
+    def submit(host: str) -> None:
+        with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+            headers = {"Authorization": f"Bearer {tokens[host]}"}
+            connection.request("POST", "/v1/records", body.replace(_MODEL.encode(), host.encode()), headers)
+            response = connection.getresponse()
+            answer = json.loads(response.read())
+        if response.status != 200 or answer[0]["known"] or answer[0]["state"] != "released":
+            raise UnreachableError(f"the gate answered {answer}")
+
+    with ThreadPoolExecutor(_CLIENTS) as pool:
+        list(pool.map(submit, list(tokens)[:warming]))
+        began = time.perf_counter()
+        list(pool.map(submit, list(tokens)[warming:]))
+        rate = RECORDS / (time.perf_counter() - began)
+    detail = (
+        f"{RECORDS:,} simulated records of {len(body) / 1000:.0f} kB from {_CLIENTS} clients over HTTP, "
+        f"among {HOSTS:,} hosts; clients, service and database share the cores"
+    )
+    return Figure(f"gate_records_{plan}", rate, "a second", detail, at_least=200)
+
+
+class _Counter:
+    """A scheduler that has every host, and notes how many each call drains."""
+
+    def __init__(self) -> None:
+        self.calls: list[int] = []
+
+    def nodes(self, name: str | None = None) -> list[Node]:
+        return [Node(_name(number)) for number in range(1, HOSTS)]
+
+    def drain(self, nodes: Sequence[Node], reason: str) -> dict[str, str]:
+        self.calls.append(len(nodes))
+        return {}
+
+    def resume(self, nodes: Sequence[Node]) -> dict[str, str]:
+        return {node.name: "none was drained" for node in nodes}
+
+    def close(self) -> None:
+        """It keeps nothing open."""
+
+
+def _drain(gate: Gate) -> Figure:
+    gate.quarantine([_name(number) for number in range(1, _TRAYS + 1)], "a switch")
+    scheduler, began = _Counter(), time.perf_counter()
+    reconcile(gate, scheduler)
+    detail = (
+        f"to drain {sum(scheduler.calls)} hosts, in a pass over {HOSTS:,} "
+        f"that took {time.perf_counter() - began:.1f} s; the scheduler only counts"
+    )
+    return Figure("gate_rack_drain", len(scheduler.calls), "calls", detail, at_least=1, at_most=1)

@@ -1,0 +1,49 @@
+"""`qualify hook`."""
+
+import os
+import traceback
+from pathlib import Path
+
+import click
+
+from qualify.model.errors import InputError
+
+environment_option = click.option(
+    "--environment",
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    envvar="QUALIFY_ENVIRONMENT",
+    show_envvar=True,
+    help="The settings. The default is /etc/gpu-qualify/environment.",
+)
+
+
+@click.command()
+@click.argument("which", type=click.Choice(["prolog", "epilog", "health"]))
+@environment_option
+def hook(which: str, environment: Path | None) -> int:
+    """Check a job's GPUs, or the host, for Slurm. The scripts in `qualify path deploy` run this.
+
+    Exits 0 whatever goes wrong, and alerts. Only a prolog whose GPUs failed, on a host that is drained for it, prints
+    `stop` and exits 1.
+    """
+    from qualify.gate.outpost import Outpost
+    from qualify.watch import hooks
+    from qualify.watch.settings import read_settings, require_gate
+
+    outpost = Outpost(os.environ)
+    try:
+        outpost = Outpost(read_settings(environment))
+        require_gate(outpost.settings)
+        stop = {"prolog": hooks.prolog, "epilog": hooks.epilog, "health": hooks.health}[which](outpost)
+    except Exception as error:
+        if not isinstance(error, InputError):
+            traceback.print_exc()
+        outpost.alert(f"the {which} checked nothing: {error if isinstance(error, InputError) else repr(error)}")
+        return 0
+    if stop:
+        click.echo("stop")
+    return int(stop)
+
+
+COMMANDS = [hook]

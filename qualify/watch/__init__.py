@@ -1,0 +1,1 @@
+"""What runs on a host in service: the scheduler's hooks, the watch and its patrol."""

@@ -1,0 +1,263 @@
+"""`qualify watch`: one loop over NVML's events, the kernel log and a timer, which turns what is new into records."""
+
+import time
+import uuid
+from collections import Counter
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from multiprocessing.connection import wait
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from qualify import __version__
+from qualify.analysis import xid_policy
+from qualify.analysis.triage import Triage
+from qualify.gate.events import Placement
+from qualify.gate.outpost import Outpost
+from qualify.model.errors import InputError
+from qualify.model.findings import Finding, Severity, verdict_of
+from qualify.model.parts import device_of, pci_slot
+from qualify.model.profile import Profile
+from qualify.model.readings import GpuReading, Link, LogEvent, Missing, known
+from qualify.model.record import FORMAT_VERSION, Coverage, Gpu, RunRecord, Source
+from qualify.profiles import GENERIC, detect_profile, load_profile
+from qualify.sysfs import read_file
+from qualify.watch.claims import Claims, names_of
+from qualify.watch.courier import Courier
+from qualify.watch.feed import LogFeed, Sensor
+from qualify.watch.incidents import Incidents
+from qualify.watch.judgement import Judge, hung_driver
+from qualify.watch.messages import NvmlEvent, Readings, Users
+from qualify.watch.patrol import Patrol
+
+PLAN = "watch"
+_TICK_S, _PATROL_TICK_S = 0.2, 0.02
+_SETTLE_S = 0.1  # for the lines that explain an event, or follow it
+_FIRST_WORD_S = 10
+# NVML gives only the number, and of these the kernel's line says whether they are fatal.
+_NEED_THEIR_LINE = {*xid_policy.NVLINK5, xid_policy.RECOVERY}
+
+
+class Watch:
+    """The public attributes are what the metrics show."""
+
+    def __init__(
+        self, outpost: Outpost, profile: Profile | None, root: Path, every_s: float, patrol_s: float | None
+    ) -> None:
+        self.outpost = outpost
+        self.gpus: tuple[GpuReading, ...] = ()
+        self.links: dict[str, tuple[Link, ...]] = {}
+        self.events, self.records = Counter[tuple[str, str]](), Counter[str]()
+        self.read_at, self.event_gpus = 0.0, 0
+        self._named, self._profile, self._every_s = profile, profile or load_profile(GENERIC), every_s
+        self._log, self._triage, self._judge = LogFeed(root), Triage(), Judge(self._profile)
+        self._incidents = self._remembered(read_file(root / "proc/sys/kernel/random/boot_id"))
+        self._patrol = Patrol(outpost, patrol_s, self._guard) if patrol_s else None
+        self._sensor: Sensor | None = None
+        self._read_due_s = 0.0
+        self._asked_at: int | None = None
+        self._said: dict[str, str | None] = {}
+
+    @property
+    def sensing(self) -> bool:
+        return self._sensor is not None
+
+    @property
+    def log_is_readable(self) -> bool:
+        return self._log.problem is None
+
+    @property
+    def patrols(self) -> dict[str, int]:
+        return self._patrol.outcomes if self._patrol else {}
+
+    def run(self, stopping: Callable[[], bool]) -> None:
+        self._courier = Courier(self.outpost)
+        try:
+            self._begin(stopping)
+            while not stopping():
+                if not self._courier.is_alive:
+                    raise RuntimeError("the thread that calls the gate has died")
+                self._tick()
+        finally:
+            self._close_sensor()
+
+    def _begin(self, stopping: Callable[[], bool]) -> None:
+        """What was logged before the watch began is judged once it knows the GPUs' names and the last repair."""
+        deadline, states = time.monotonic() + _FIRST_WORD_S, []
+        self._ask_for_a_reading()
+        while not stopping() and time.monotonic() < deadline:
+            states += self._hear(_TICK_S)[1]
+            if self._courier.contacts and (self.gpus or not self._sensor):
+                break
+        self._incidents.answered_for(since := self.outpost.briefing.since)
+        backlog = [event for event in self._log.read() if (event.uptime_s or 0) > self._incidents.logged_s]
+        self._settle([event for event in backlog if not (since and event.at and event.at < since)], [], states)
+
+    def _tick(self) -> None:
+        self._incidents.answered_for(self.outpost.briefing.since)
+        states = self._keep_time()
+        xids, heard = self._hear(_PATROL_TICK_S if self._patrol and self._patrol.is_out else _TICK_S)
+        logged, states = self._log.read(), states + heard
+        if xids or logged or any(finding.severity is Severity.FAIL for finding in states):
+            time.sleep(_SETTLE_S)
+            logged += self._log.read()
+        self._settle(logged, xids, states)
+        self._say("log", self._log.problem)
+        if self._patrol:
+            self._keep_patrol(self._patrol)
+
+    def _keep_time(self) -> list[Finding]:
+        """An open NVML keeps a GPU from being reset, so it is closed while the host is out and its jobs are gone."""
+        if self._sensor and (silence_s := self._sensor.overdue_s):
+            self._close_sensor()
+            return [hung_driver(silence_s)]
+        is_out = self.outpost.briefing.placement is Placement.DRAINED and self.outpost.briefing.terms.policy.enforce
+        if is_out and not any(known(gpu.processes) for gpu in self.gpus):
+            self._close_sensor()
+        elif time.monotonic() >= self._read_due_s:
+            self._ask_for_a_reading()
+        return []
+
+    def _ask_for_a_reading(self) -> None:
+        self._read_due_s = time.monotonic() + self._every_s
+        if not self._sensor:
+            self._sensor, self._judge = Sensor(self._profile.deadlines), Judge(self._profile)
+        self._sensor.ask(links=True)
+
+    def _hear(self, wait_s: float) -> tuple[list[LogEvent], list[Finding]]:
+        """NVML's Xids, as the log would have them, and the findings of any reading."""
+        xids: list[LogEvent] = []
+        states: list[Finding] = []
+        if not (sensor := self._sensor):
+            time.sleep(wait_s)
+            return xids, states
+        wait([sensor.connection], wait_s)
+        for message in sensor.messages():
+            if isinstance(message, Missing):
+                self._say("NVML", f"the watch cannot read the GPUs: {message}")
+                self._close_sensor()
+                break
+            if isinstance(message, Readings):
+                states += self._take(message)
+            elif isinstance(message, NvmlEvent):
+                xids += self._as_logged(message)
+                if message.xid not in (*xid_policy.APPLICATION, xid_policy.CLEAN_UP):
+                    sensor.ask(links=False)
+            elif isinstance(message, Users):
+                if self._patrol:
+                    self._patrol.hear(message)
+            else:
+                self.event_gpus = message
+        return xids, states
+
+    def _take(self, readings: Readings) -> list[Finding]:
+        gpus = readings.host.gpus
+        if [(gpu.part, gpu.pci) for gpu in gpus] != [(gpu.part, gpu.pci) for gpu in self.gpus]:
+            self._profile = self._named or detect_profile(gpus)
+            self._triage, self._judge = Triage(gpus), Judge(self._profile)
+        self.gpus, self.links, self.read_at = gpus, readings.links or self.links, time.time()
+        self._say("NVML", None)
+        return self._judge.judge(readings, time.monotonic())
+
+    def _as_logged(self, event: NvmlEvent) -> list[LogEvent]:
+        if event.xid is None or event.gpu is None or event.xid in _NEED_THEIR_LINE:
+            return []
+        pci = known(self.gpus[event.gpu].pci) if event.gpu < len(self.gpus) else None
+        line = f"NVML event: Xid {event.xid} on GPU {event.gpu}"
+        return [LogEvent("xid", line, pci and pci_slot(pci), event.xid, at=datetime.now(UTC))]
+
+    def _settle(self, logged: list[LogEvent], xids: list[LogEvent], states: list[Finding]) -> None:
+        if not (logged or xids or states):
+            return
+        now_s, incidents = time.monotonic(), self._incidents
+        in_the_log = {(event.pci, event.code) for event in logged}
+        self._triage.add([*logged, *(event for event in xids if (event.pci, event.code) not in in_the_log)])
+        found = self._triage.take_findings()
+        for finding in found:
+            self.events[finding.code, device_of(finding.part)] += finding.count
+        news = incidents.of_events(found, now_s) + incidents.of_states(states, now_s)
+        if news:
+            self._report(self._record(news))
+        incidents.logged_s = max([incidents.logged_s, *(event.uptime_s or 0 for event in logged)])
+        if news or any(finding.severity is not Severity.INFO for finding in found):
+            self.outpost.remember("watch.json", incidents.model_dump_json())
+
+    def _report(self, record: RunRecord) -> None:
+        self.records[record.verdict.value] += 1
+        self._courier.send(record)
+
+    def _record(self, findings: Sequence[Finding]) -> RunRecord:
+        """It covers no plan, so it can quarantine a host and never release one."""
+        devices = {device_of(finding.part) for finding in findings}
+        hit = {name for gpu in self.gpus if gpu.part in devices for name in names_of(gpu)}
+        jobs = [job for job, names in Claims(self.outpost.state).current().items() if hit & set(names) or not hit]
+        facts = ("name", "uuid", "serial", "pci", "module_id")
+        return RunRecord(
+            format_version=FORMAT_VERSION,
+            run_id=str(uuid.uuid4()),
+            scope="node",
+            source=Source.LIVE,
+            host=self.outpost.host,
+            plan=PLAN,
+            profile=self._profile.name,
+            profile_detected=self._named is None,
+            started_at=datetime.now(UTC),
+            duration_s=0,
+            verdict=verdict_of(findings),
+            suite_version=__version__,
+            job_id=",".join(sorted(jobs)) or None,
+            # Closed, the sensor's last reading may be of GPUs that have been changed since.
+            gpus=tuple(
+                Gpu(part=gpu.part, **{fact: known(getattr(gpu, fact)) for fact in facts})
+                for gpu in (self.gpus if self._sensor else ())
+            ),
+            checks=(),
+            findings=tuple(finding.model_copy(update={"check": PLAN}) for finding in findings),
+            coverage=Coverage(required_checks=(), covered_checks=(), required_gpus=(), covered_gpus=()),
+            whole=False,
+        )
+
+    def _keep_patrol(self, patrol: Patrol) -> None:
+        """Only on a host that the gate has just said is at work: one that is out may be about to be burnt in."""
+        if record := patrol.poll():
+            self._report(record)
+        self._say("patrol", patrol.trouble)
+        at_work = self.outpost.briefing.placement in (Placement.SERVING, Placement.NEW) and not self._incidents.failed
+        if not (at_work and self._sensor):
+            patrol.give_way()
+            self._asked_at = None
+        elif gpu := patrol.candidate(self.gpus, self._profile.limits.busy):
+            if self._asked_at is None:
+                self._asked_at = self._courier.contacts
+                self._courier.ask()
+            elif self._courier.contacts > self._asked_at:
+                self._asked_at = None
+                try:
+                    patrol.start(gpu)
+                except (OSError, InputError) as error:
+                    patrol.trouble = f"the patrol cannot start: {error}"
+
+    def _guard(self, gpu: int | None) -> None:
+        if self._sensor:
+            self._sensor.guard(gpu)
+
+    def _close_sensor(self) -> None:
+        if self._patrol:
+            self._patrol.give_way()
+        if self._sensor:
+            self._sensor.close()
+        self._sensor, self.event_gpus = None, 0
+
+    def _say(self, topic: str, trouble: str | None) -> None:
+        """Alerts when a trouble begins or changes."""
+        if trouble and trouble != self._said.get(topic):
+            self._courier.tell(trouble)
+        self._said[topic] = trouble
+
+    def _remembered(self, boot_id: str) -> Incidents:
+        try:
+            incidents = Incidents.model_validate_json(read_file(self.outpost.state / "watch.json"))
+        except ValidationError:
+            return Incidents(boot_id=boot_id)
+        return incidents if incidents.boot_id == boot_id else Incidents(boot_id=boot_id)
