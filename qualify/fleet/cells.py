@@ -84,7 +84,7 @@ def with_units(*names: str) -> list[str]:
 
 def read_numbers(table: Table, role: str) -> "pd.Series[float]":
     """An empty cell is NaN. A comma is the decimal mark, unless the column shows it to group thousands."""
-    text = table.text(role)
+    text = per_value(table.text(role), lambda cell: "" if cell.lower() in _NOT_YET else cell)
     values = text.unique()
     grouped = [value for value in values if "," in value and re.fullmatch(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?", value)]
     if grouped and len(grouped) == sum("," in value for value in values):
@@ -122,8 +122,9 @@ def read_times(table: Table, roles: list[str], dialect: Dialect) -> Times:
     if not len(table.cells):
         return Times([pd.Series([], table.cells.index, float) for _ in roles], dated=True)
     sample = [tidy(cell) for role in roles for cell in table.cells[role].iloc[:200]]
-    numeric = [bool(re.fullmatch(r"-?[\d ',]*\.?[\d,]*(e[+-]?\d+)?", cell, re.IGNORECASE)) for cell in sample if cell]
-    compact = all(re.fullmatch(r"20\d\d[01]\d[0-3]\d(\d{4}|\d{6})?", cell) for cell in sample if cell)
+    sample = [cell for cell in sample if cell and cell.lower() not in _NOT_YET]
+    numeric = [bool(re.fullmatch(r"-?[\d ',]*\.?[\d,]*(e[+-]?\d+)?", cell, re.IGNORECASE)) for cell in sample]
+    compact = all(re.fullmatch(r"20\d\d[01]\d[0-3]\d(\d{4}|\d{6})?", cell) for cell in sample)
     if 2 * sum(numeric) > len(numeric) and (dialect.time_unit or not compact):
         times = _counted(table, roles, dialect)
     else:

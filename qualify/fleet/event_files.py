@@ -95,7 +95,7 @@ def history_of_tables(tables: Sequence[Table], dialect: Dialect, planned_words: 
     rows = pd.concat([rows for rows, _ in read], ignore_index=True)
     seen = rows["start"].min(), max(rows["start"].max(), rows["end"].replace(np.inf, np.nan).max())
     again = rows[rows.duplicated("start", keep=False)].duplicated().reindex(rows.index, fill_value=False)
-    left_out = {
+    tallies = {
         "Corrected errors and remaps, which are no faults": rows["harmless"].sum(),
         "Rows that repeat another, and were counted once": (again & ~rows["harmless"]).sum(),
     }
@@ -103,9 +103,10 @@ def history_of_tables(tables: Sequence[Table], dialect: Dialect, planned_words: 
     rows = rows.assign(**{name: one_spelling(rows[name]) for name in ("host", "cause", "owner")})
     if rows["is_end"].any():
         whole = rows["end"].notna()
-        paired, left_out["Ends that follow no start, and were left out"] = _pair(rows[~whole])
+        paired, tallies["Ends that follow no start, and were left out"] = _pair(rows[~whole])
         rows = pd.concat([paired, rows[whole]]) if whole.any() else paired
-    notes = [f"{what}: {count:,}." for what, count in left_out.items() if count]
+    tallies["Faults with no end, which are taken to last still"] = np.isinf(rows["end"]).sum()
+    notes = [f"{what}: {count:,}." for what, count in tallies.items() if count]
     return History(rows[list(Outage._fields)].reset_index(drop=True), seen, dated=read[0][1], notes=notes)
 
 
@@ -160,8 +161,8 @@ def _rows(table: Table, starts: "pd.Series[float]", planned_words: Sequence[str]
 def one_spelling(names: "pd.Series[str]") -> "pd.Series[str]":
     """`GPU` and `gpu` are one name, spelt as it most often is."""
     names = coded(names)
-    usual = {name.lower(): name for name in names.value_counts().index.to_numpy()[::-1]}
-    return names if len(usual) == len(names.cat.categories) else per_value(names, lambda name: usual[name.lower()])
+    usual = {name.lower().rstrip("."): name for name in names.value_counts().index.to_numpy()[::-1]}
+    return names if len(usual) == len(names.cat.categories) else per_value(names, lambda name: usual[name.lower().rstrip(".")])
 
 
 def _edge(event: str) -> str:

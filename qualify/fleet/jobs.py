@@ -41,6 +41,7 @@ def jobs_of_table(table: Table, dialect: Dialect) -> pd.DataFrame:
     table.cells = table.cells[~per_value(ids, lambda job: bool(re.search(r"\.\S", job)), bool)]  # steps
     times = read_times(table, ["time", "end"], dialect)
     table.refuse(times.days[1] < times.days[0], "end", "is before the start")
+    table.refuse(times.days[0].notna() & (table.text("host") == ""), "host", "is empty")
     for role in ("host", "gpus"):
         cut = per_value(table.text(role), lambda cell: cell.endswith("+"), bool)
         table.refuse(cut, role, "is cut short; run sacct with --parsable2")

@@ -15,7 +15,7 @@ from qualify.model.errors import InputError
 
 _PIECE_CHARS = 2**17  # small enough for its objects to stay in the cache
 _LONGEST_TEXT = 2**20
-_BETWEEN_VALUES = re.compile(r"[\s,]*")
+_BETWEEN_VALUES = re.compile(r"(?:[\s,]|(?:#|//|```).*\n|```)*")
 _BETWEEN_OBJECTS = re.compile(r"\}\s*,?\s*\{")
 
 

@@ -3,6 +3,7 @@
 import csv
 import gc
 import re
+import unicodedata
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,8 @@ Headings = Mapping[str, Sequence[str]]
 
 _SEPARATORS = ",;\t|"
 _MOST_TITLE_LINES = 50
+_REMARKS = ("#", "//", "```")
+_UNSEEN = re.compile(r"\x1b\[[\d;]*m|[\0\u200b\ufeff]")
 _LONGEST_LINE = 2**22
 _NOTHING = {"", "-", "–", "—", "n/a", "#n/a", "na", "nan", "nat", "null", "none", "(null)", "\\n"}  # noqa: RUF001
 
@@ -69,7 +72,10 @@ def tidy(cell: object) -> str:
     """A spreadsheet keeps text as it is by writing `="007"`, or with an apostrophe before it."""
     if isinstance(cell, float) and cell.is_integer():
         cell = int(cell)
-    text = " ".join(str(cell).split())
+    text = str(cell)
+    if not (text.isascii() and text.isprintable()):
+        text = _UNSEEN.sub("", unicodedata.normalize("NFKC", text))
+    text = " ".join(text.split())
     text = text[2:-1] if text.startswith('="') and text.endswith('"') else text.removeprefix("'")
     return "" if text.lower() in _NOTHING else text
 
@@ -101,17 +107,23 @@ def read_table(path: Path, known: Headings, chosen: Mapping[str, str]) -> Table:
     """`chosen` gives a role's heading where the user has named it."""
     wanted = {**known, **{role: [plain_name(heading)] for role, heading in chosen.items() if role in known}}
     with open_text(path) as stream:
-        first = stream.read(1)
-        while first[-1:].isspace() and (more := stream.read(1)):
+        first = stream.readline(_LONGEST_LINE)
+        while first and (not (line := first.splitlines()[-1].strip()) or _is_remark(line, wanted)):
+            if not (more := stream.readline(_LONGEST_LINE)):
+                raise InputError(f"{path}: the file holds nothing but empty lines and remarks")
             first += more
-        if not first.strip():
+        if not first:
             raise InputError(f"{path}: the file is empty")
-        read = _read_json if first[-1] in "[{" else _read_columns
-        table = read(path, first, stream, wanted)
+        table = (_read_json if line[0] in "[{" else _read_columns)(path, first, stream, wanted)
     for role, heading in chosen.items():
         if role in known and role not in table and table.all_headings:
             raise InputError(f"{path}: no column is called {heading!r}; it has {', '.join(table.all_headings[:12])}")
     return table
+
+
+def _is_remark(line: str, wanted: Headings) -> bool:
+    """A header may start with # too."""
+    return line.startswith(_REMARKS) and len(_roles(re.split(f"[{_SEPARATORS}]", line), wanted)) < 2
 
 
 def _roles(headings: Sequence[str], wanted: Headings) -> dict[str, int]:
@@ -127,7 +139,7 @@ def _roles(headings: Sequence[str], wanted: Headings) -> dict[str, int]:
 
 
 def _read_columns(path: Path, first: str, stream: TextIO, wanted: Headings) -> Table:
-    number, header, separator = _find_header(path, (first + stream.readline(_LONGEST_LINE)), stream, wanted)
+    number, header, separator = _find_header(path, first, stream, wanted)
     if separator:
         headings = _split(header, separator)
         rows = _read_separated(path, stream, separator, len(headings), number)
@@ -141,7 +153,7 @@ def _read_columns(path: Path, first: str, stream: TextIO, wanted: Headings) -> T
     rows = _code(rows, roles)
     cells = pd.DataFrame({role: rows[place] for role, place in roles.items()})
     cells.index += number + 1
-    comments = per_value(rows[0], lambda cell: cell.startswith("#"), bool).to_numpy()
+    comments = per_value(rows[0], lambda cell: cell.startswith(_REMARKS) or cell.lower() == "total", bool).to_numpy()
     cells = cells[~(comments | _is_filler(cells, headings[next(iter(roles.values()))]))]
     return Table(path, cells, {role: headings[place] for role, place in roles.items()}, [*filter(None, headings)])
 
