@@ -7,7 +7,7 @@ from qualify.harness.options import OPTIONS
 from qualify.model.plans import PLANS
 from qualify.rack.options import RACK_OPTIONS
 from qualify.sim.faults import FAULTS
-from qualify.sim.rack import RACK_FAULTS
+from qualify.sim.rack import EQUIPMENT_FAULTS, RACK_FAULTS
 from tests.support.commands import ROOT, simulate
 
 
@@ -24,7 +24,9 @@ def test_so_are_those_of_a_rack():
     checks = re.findall(r"def test_(\w+)", "".join(path.read_text() for path in ROOT.glob("checks/rack/*.py")))
     assert checks and [name for name in checks if f"`{name}`" not in page("checks.md")] == []
     assert [
-        name for name in (*RACK_FAULTS, *(option.flag for option in RACK_OPTIONS)) if name not in page("rack.md")
+        name
+        for name in (*RACK_FAULTS, *EQUIPMENT_FAULTS, *(option.flag for option in RACK_OPTIONS))
+        if name not in page("rack.md")
     ] == []
 
 

@@ -5,7 +5,7 @@ from statistics import median
 from qualify.analysis.blame import common_ends
 from qualify.analysis.links import links_up
 from qualify.analysis.wiring import link_findings
-from qualify.harness import FAIL, LOAD_PLANS, plans
+from qualify.harness import FAIL, LOAD_PLANS, WARN, plans
 from qualify.harness.sheet import Sheet
 from qualify.model.parts import RACK, tray_of
 from qualify.model.profile import Limits
@@ -126,3 +126,16 @@ def test_every_nvlink_runs_clean(rack: Rack, sheet: Sheet) -> None:
     idle = [link.part for link in links if link.state is LinkState.UNTESTED and tray_of(link.part) in carriers]
     if idle and rack.profile.ratings.nvlinks:
         sheet.cannot("nvlink-untested", f"{len(idle)}, such as {idle[0]}")
+
+
+@plans(*LOAD_PLANS)
+def test_switch_ports_were_counted(rack: Rack, sheet: Sheet) -> None:
+    """The switches' ends of the links were read. What they count is judged with the link that the wiring gives them."""
+    if not rack.fabric or not rack.facility.ports_read:
+        sheet.without(Missing("unsupported", "no switch tray's BMC gives its ports' counters"))
+    sheet.measure("ports", rack.facility.ports_read)
+    for (asic, port, link), count in rack.facility.far_errors.items():
+        if link:
+            sheet.measure(f"counted_by_{asic}/{port}", count, part=link)
+        elif count:
+            sheet.report("switch-port-errors", WARN, f"{count} on {port}", part=asic)

@@ -1,7 +1,7 @@
 """The whole rack's power steps, and what became of its hosts."""
 
-from qualify.analysis.catalogue import make_finding, subject_of
-from qualify.harness import FAIL, plans
+from qualify.harness import plans
+from qualify.harness.recorder import failures_of
 from qualify.harness.sheet import Sheet
 from qualify.model.findings import Verdict
 from qualify.model.readings import Missing
@@ -34,12 +34,7 @@ def test_every_host_lasted(rack: Rack, sheet: Sheet) -> None:
     for host, answer in rack.answers:
         sheet.findings += from_host(answer.logged, host, roster.parts[host])
     for host, troubles in rack.unfit.items():
-        gpus = {gpu.part: gpu for gpu in roster.readings[host].gpus}
-        failures = [
-            make_finding(trouble.code, FAIL, part, subject_of(part, gpus.get(part)), trouble.detail)
-            for part, trouble in troubles.items()
-            if trouble.code and trouble.failed
-        ]
+        failures = failures_of(troubles, roster.readings[host].gpus)
         if host not in rack.records or rack.records[host].verdict is not Verdict.FAIL:
             sheet.findings += from_host(failures, host, roster.parts[host])
             if not failures:

@@ -15,6 +15,18 @@ _SUBJECTS = {
     COOLANT: "The coolant loop",
     RACK: "The rack",
 }
+_EQUIPMENT = {
+    "shelf": "Power shelf",
+    "psu": "Supply",
+    "battery": "Battery or capacitor unit",
+    "cdu": "Cooling unit",
+    "pump": "Pump",
+    "filter": "Filter",
+    "reservoir": "Reservoir",
+    "connector": "Coolant connector",
+    "detector": "Leak detector",
+    "nvswitch": "NVSwitch",
+}
 
 
 class Kind(NamedTuple):
@@ -33,6 +45,7 @@ _FLOW = "inspect the couplings, valves, filters and pump; in air, the fans"
 _CABLE = "reseat its cable at both ends, and then swap the cable or transceiver"
 _RISER = "reseat it and its riser or cable"
 _MODULE = "replace the memory module; on Grace, the board"
+_UPDATE = "`qualify firmware plan` lists the updates"
 _DRIVES = "inspect its drives, or the path to them"
 
 CATALOGUE = {
@@ -110,7 +123,7 @@ CATALOGUE = {
     "cooling-weak": Kind(Action.INSPECT, "leaves every GPU too hot for its power", _FLOW),
     "inlet-hot": Kind(Action.INSPECT, "is too warm at its inlet", "inspect the cooling unit or the cold aisle"),
     "coolant-flow": Kind(Action.INSPECT, "has too little flow", _FLOW),
-    "coolant-leak": Kind(Action.POWER_OFF, "leaks", "power the host off, and then close its coolant valves"),
+    "coolant-leak": Kind(Action.POWER_OFF, "leaks", "power off what it cools, and then close its coolant valves"),
     "host-link-slow": Kind(Action.RESEAT, "has a slow link to the host", _RISER),
     "host-link-wrong-words": Kind(Action.RESEAT, "has a link to the host that corrupts data", _RISER),
     "pcie-errors": Kind(Action.RESEAT, "logged PCIe errors during the run", _RISER),
@@ -159,6 +172,40 @@ CATALOGUE = {
     "network-wrong-words": Kind(
         Action.INSPECT, "received wrong data over the network", "inspect the NICs at both ends"
     ),
+    "firmware-mismatch": Kind(Action.UPDATE_FIRMWARE, "matches no approved bundle", _UPDATE),
+    "firmware-blocked": Kind(Action.UPDATE_FIRMWARE, "has firmware that is blocked", _UPDATE),
+    "firmware-deprecated": Kind(
+        Action.UPDATE_FIRMWARE, "has firmware that is deprecated", "update it when it is next idle"
+    ),
+    "firmware-skew": Kind(Action.UPDATE_FIRMWARE, "has other firmware than its like", "bring them to one version"),
+    "firmware-unread": Kind(
+        Action.RECONFIGURE, "cannot show all that the manifest names", "name its BMCs with --bmc, or name less"
+    ),
+    "firmware-of-the-rack": Kind(Action.NONE, "cannot show the rack's firmware", "`qualify rack` gates on that"),
+    "bmc-unreachable": Kind(Action.RECONFIGURE, "has a BMC that cannot be read", "correct that and run again"),
+    "bmc-dead-links": Kind(Action.NONE, "has a BMC that links to resources that it does not serve", "they went unread"),
+    "equipment-unread": Kind(Action.RECONFIGURE, "was not read as the profile requires", "name its BMCs with --bmc"),
+    "equipment-health": Kind(Action.INSPECT, "is unhealthy, says its BMC", "inspect it, and read its BMC's log"),
+    "psu-failed": Kind(Action.REPLACE, "is unhealthy", "replace it"),
+    "psu-unfed": Kind(Action.INSPECT, "has lost its feed", "inspect its breaker and cord"),
+    "psu-sag": Kind(Action.REPLACE, "loses voltage under load", "replace it"),
+    "psu-sharing": Kind(Action.RESEAT, "delivers less than its share", "reseat it, and replace it if that stays"),
+    "bus-sag": Kind(Action.INSPECT, "loses voltage on all of its supplies under load", "inspect its feed and busbar"),
+    "power-redundancy": Kind(Action.INSPECT, "has too few working supplies", "fit or replace supplies"),
+    "battery-failed": Kind(Action.REPLACE, "is unhealthy", "replace it"),
+    "battery-worn": Kind(Action.REPLACE, "holds too little", "replace it"),
+    "draw-mismatch": Kind(
+        Action.RECONFIGURE, "is metered at less than its GPUs draw", "name every shelf with --bmc, or check the meters"
+    ),
+    "over-budget": Kind(Action.RECONFIGURE, "drew more than its budget", "cap its power, or find what else it feeds"),
+    "pump-failed": Kind(Action.REPLACE, "is unhealthy", "replace it"),
+    "leak-detector": Kind(Action.INSPECT, "may not notice a leak", "inspect it and its cable"),
+    "return-hot": Kind(Action.INSPECT, "gets its coolant back too warm", _FLOW),
+    "coolant-pressure": Kind(Action.INSPECT, "has too little pressure", "look for a leak, or for air in the loop"),
+    "heat-balance": Kind(
+        Action.INSPECT, "carries away other heat than is drawn", "check its sensors, and what else the loop serves"
+    ),
+    "switch-port-errors": Kind(Action.INSPECT, "counted link recoveries", "state its wiring to have the link named"),
     "run-cut-short": Kind(
         Action.INSPECT,
         "rebooted or lost power in the middle of a run",
@@ -196,6 +243,10 @@ def subject_of(part: str, gpu: GpuReading | None) -> str:
     if found := re.fullmatch(r"switch(\d+)(?:/asic(\d+))?|cartridge(\d+)", part):
         switch = f"ASIC {found[2]} of switch tray {found[1]}" if found[2] else f"Switch tray {found[1]}"
         return f"Cable cartridge {found[3]}" if found[3] else switch
+    if found := re.fullmatch(rf"(?:(.+)/)?({'|'.join(_EQUIPMENT)})([\d.]*)", part):
+        own = f"{_EQUIPMENT[found[2]]} {found[3]}" if found[3] else f"The {_EQUIPMENT[found[2]].lower()}"
+        owner = subject_of(found[1], None) if found[1] else ""
+        return f"{own} of {owner[0].lower()}{owner[1:]}" if owner else own
     if part.startswith("pci/"):
         return f"The PCI device at {part.removeprefix('pci/')}"
     return _SUBJECTS.get(part, f"The part {part}")

@@ -59,10 +59,18 @@ _EXPLAINS: tuple[tuple[str, Container[str]], ...] = (
     ("pcie-replays", {"host-link-slow", "pcie-errors"}),
     ("host-memory-uncorrectable", {"host-load-failed", "host-memory-wrong-words", "host-memory-corrected"}),
     ("host-memory-recurring", {"host-memory-corrected"}),
+    ("firmware-blocked", {"firmware-skew"}),
+    ("firmware-mismatch", {"firmware-skew"}),
+    ("firmware-deprecated", {"firmware-skew"}),
+    ("psu-unfed", {"psu-sag", "psu-sharing"}),
+    ("psu-failed", {"psu-sag", "psu-sharing"}),
+    ("psu-sag", {"psu-sharing"}),
 )
 # A cause in something that the host's parts share, and what it explains on any of them.
 _EXPLAINS_ANYWHERE = (
-    ("coolant-flow", _HOT | {"cooling-weak", "inlet-hot"}),
+    ("pump-failed", {"coolant-flow", "coolant-pressure", "return-hot", "heat-balance"}),
+    ("coolant-leak", {"leak-detector", "coolant-pressure"}),
+    ("coolant-flow", _HOT | {"cooling-weak", "inlet-hot", "return-hot", "coolant-pressure"}),
     ("cooling-weak", _HOT),
     ("inlet-hot", _HOT),
     ("hbm-wrong-words", {"nvlink-wrong-words"}),

@@ -39,6 +39,16 @@ def path_of(link: str, gpu: GpuReading, domain: Domain | None) -> tuple[str, ...
     return (device, tray, *shared)
 
 
+def far_end_of(link: str, gpu: GpuReading, domain: Domain | None) -> tuple[str, int, int]:
+    """The ASIC that a rack's link ends on, its port there, and how many ports that wiring gives an ASIC; or none."""
+    asic = next((part for part in path_of(link, gpu, domain) if "/asic" in part), None)
+    module = known(gpu.module_id) or int(gpu.part.removeprefix("gpu")) + 1
+    if not (asic and domain and (tray := tray_of(link))) or module > len(domain.cartridge_of_module):
+        return "", 0, 0
+    position = (int(tray.removeprefix("tray")) - 1) % domain.trays * len(domain.cartridge_of_module) + module - 1
+    return asic, domain.port_of_gpu[position] if domain.port_of_gpu else position, domain.ports
+
+
 def link_findings(
     reports: Iterable[LinkReport], gpus: Mapping[str, GpuReading], domain: Domain | None
 ) -> list[Finding]:

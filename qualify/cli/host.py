@@ -2,18 +2,19 @@
 
 import gc
 import json
+import socket
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
-from qualify.harness.options import OPTIONS, Option
+from qualify.harness.options import BMC_OPTIONS, OPTIONS, Option, parse_bmcs
 from qualify.rack.options import RACK_OPTIONS
 
 
-def _run_command(options: Sequence[Option]) -> Callable[[Callable[..., int]], click.Command]:
-    parameters: list[click.Parameter] = [
+def parameters_of(options: Sequence[Option]) -> list[click.Parameter]:
+    return [
         click.Option(
             [option.flag],
             metavar=option.metavar or None,
@@ -23,7 +24,11 @@ def _run_command(options: Sequence[Option]) -> Callable[[Callable[..., int]], cl
         )
         for option in options
     ]
-    parameters += [
+
+
+def _run_command(options: Sequence[Option]) -> Callable[[Callable[..., int]], click.Command]:
+    parameters = [
+        *parameters_of(options),
         click.Option(["-k", "expression"], metavar="EXPRESSION", help="Only the checks that match, as in pytest."),
         click.Option(["-x", "--exitfirst", "stop_early"], is_flag=True, help="Stop at the first failure."),
     ]
@@ -71,22 +76,31 @@ def member(task: str) -> None:
     serve(unpack(task))
 
 
-@click.command()
+@click.command(params=parameters_of(BMC_OPTIONS))
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
-def capture(folder: Path) -> int:
+def capture(folder: Path, **given: Any) -> int:
     """Save what `run --replay` needs from this host. Reads only."""
     from contextlib import closing
 
+    from qualify.harness.interrupts import Interrupts
+    from qualify.harness.sources import open_facility
     from qualify.hosts import capture
     from qualify.hosts.live import LiveHost
     from qualify.profiles import GENERIC, load_profile
     from qualify.report.wording import printable
 
-    with closing(LiveHost(load_profile(GENERIC).deadlines)) as host:
+    deadlines = load_profile(GENERIC).deadlines
+    facility = open_facility(parse_bmcs(given).named(socket.gethostname().partition(".")[0]), deadlines)
+    with (
+        (interrupts := Interrupts()).handled(),
+        closing(LiveHost(deadlines, facility=facility)) as host,
+        interrupts.breakable(),
+    ):
         problems = capture.capture(host, folder)
     for name, problem in problems.items():
         click.echo(printable(f"{folder / name}: {'saved' if problem is None else problem}"))
-    return 0 if problems[capture.READINGS] is None else 3
+    wanted = [name for name in problems if name == capture.READINGS or name.startswith("redfish")]
+    return 0 if all(problems[name] is None for name in wanted) else 3
 
 
 @click.command()

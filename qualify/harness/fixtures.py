@@ -7,6 +7,7 @@ import pytest
 
 from qualify.analysis.extremes import Extremes
 from qualify.analysis.heat import Fit
+from qualify.harness.facility import FacilityUnderTest
 from qualify.harness.loads import Loads
 from qualify.harness.results import Results
 from qualify.harness.run import Run
@@ -34,6 +35,12 @@ PHASE_OF_FIXTURE = {**{phase.value: phase for phase in Phase}, "heat": Phase.STE
 def host(pytestconfig: pytest.Config) -> HostUnderTest:
     """The host under test."""
     return pytestconfig.stash[RUN].host
+
+
+@pytest.fixture(scope="session")
+def facility(host: HostUnderTest) -> FacilityUnderTest:
+    """What the host's BMCs show."""
+    return host.facility
 
 
 @pytest.fixture(scope="session")

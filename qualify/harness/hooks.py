@@ -10,6 +10,7 @@ import pytest
 from qualify.files import bundled
 from qualify.harness import AFTER, BEFORE
 from qualify.harness.fixtures import PHASE_OF_FIXTURE, SHEET
+from qualify.harness.marks import declare_marks, parameter, parametrise_moments
 from qualify.harness.run import Run
 from qualify.harness.sheet import Sheet
 from qualify.model.errors import InputError
@@ -33,16 +34,13 @@ class Hooks:
         self._pending = 0
 
     def pytest_configure(self, config: pytest.Config) -> None:
-        config.addinivalue_line("markers", "plans(*names): the plans that a check belongs to")
-        config.addinivalue_line("markers", "when(*moments): whether a check runs before the load, after it, or both")
+        declare_marks(config)
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         host = self._run.host
         if "gpu" in metafunc.fixturenames:
             metafunc.parametrize("gpu", host.selected or [_NO_GPU], indirect=True)
-        mark = metafunc.definition.get_closest_marker("when")
-        if mark and AFTER in mark.args and host.plan.has_load:
-            metafunc.parametrize("moment", mark.args, indirect=True)
+        parametrise_moments(metafunc, host.plan)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_pycollect_makeitem(self) -> Generator[None, Any, Any]:
@@ -68,7 +66,7 @@ class Hooks:
         """Readings, the load phase by phase, the site's checks, then the readings again."""
 
         def order(item: pytest.Item) -> int:
-            if _parameter(item, "moment") == AFTER:
+            if parameter(item, "moment") == AFTER:
                 return len(Phase) + 1
             if not self._is_builtin(item):
                 return len(Phase)
@@ -76,7 +74,7 @@ class Hooks:
 
         items[:] = sorted((item for item in items if _NAME in item.stash), key=order)
         self._pending = len(items)
-        asked = {_parameter(item, "gpu") for item in items if _phases(item) - _ON_THE_HOST}
+        asked = {parameter(item, "gpu") for item in items if _phases(item) - _ON_THE_HOST}
         self._run.loads.wanted = [part for part in self._run.host.selected if part in asked or None in asked]
 
     @pytest.hookimpl(tryfirst=True)
@@ -90,10 +88,10 @@ class Hooks:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
-        run, after_load = self._run, _parameter(item, "moment") == AFTER
+        run, after_load = self._run, parameter(item, "moment") == AFTER
         if after_load:
             run.end_load()
-        gpu = next((gpu for gpu in run.host.before.gpus if gpu.part == _parameter(item, "gpu")), None)
+        gpu = next((gpu for gpu in run.host.before.gpus if gpu.part == parameter(item, "gpu")), None)
         item.stash[SHEET] = Sheet(gpu, after_load=after_load)
         if not self._is_builtin(item):
             if run.interrupts.reason:
@@ -198,11 +196,6 @@ class Hooks:
         if name in self._run.host.plan.checks or self._owners.setdefault(name, owner) != owner:
             return f"{item.path.stem.removeprefix('test_')}.{name}"
         return name
-
-
-def _parameter(item: pytest.Item, name: str) -> Any:
-    callspec = getattr(item, "callspec", None)
-    return callspec.params.get(name) if callspec else None
 
 
 def _phases(item: pytest.Item) -> set[Phase]:

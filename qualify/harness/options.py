@@ -1,17 +1,20 @@
 """The options of a run, defined once for `qualify run` and for `pytest checks`."""
 
+import os
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from qualify.firmware.manifest import Manifest, load_manifest
 from qualify.model.errors import InputError
 from qualify.model.plans import PLANS, Phase, Plan
 from qualify.model.profile import Deadlines, Profile, Storage
 from qualify.model.record import RunRecord
 from qualify.model.times import parse_duration, parse_since, parse_steps_at
+from qualify.probes.redfish.access import Access, parse_access
 
 if TYPE_CHECKING:
     from qualify.hosts import Host
@@ -28,9 +31,16 @@ class Option(NamedTuple):
         return self.flag.removeprefix("--").replace("-", "_")
 
 
+BMC_OPTIONS = (
+    Option("--bmc", "[PART=]URL", "A BMC to read: the host's own, or that of shelf1, cdu or switch4.", "append"),
+    Option("--bmc-credentials", "FILE", "In the form of .netrc. Or set QUALIFY_BMC_USER and QUALIFY_BMC_PASSWORD."),
+    Option("--bmc-ca", "FILE", "The certificates that vouch for the BMCs, in place of the system's."),
+    Option("--bmc-insecure", "", "Trust any certificate, and allow plain HTTP.", "store_true"),
+)
 OPTIONS = (
     Option("--plan", "PLAN", f"One of {', '.join(PLANS)}. The default is health, or inventory with --replay."),
     Option("--profile", "NAME|FILE", "The platform's limits. Without it, the platform is detected."),
+    Option("--manifest", "FILE", "The firmware that is approved. Without it, like parts must agree."),
     Option("--duration", "TIME", "Time under load, such as 4h. A run shorter than its plan cannot release a host."),
     Option("--gpus", "LIST", "Only these GPUs: NVML indices, UUIDs or device paths, with commas."),
     Option("--expect-gpus", "N", "How many GPUs the host must have."),
@@ -42,6 +52,7 @@ OPTIONS = (
     Option("--leak-waiver", "REASON", "Allow --steps-at without leak telemetry. The record keeps the reason."),
     Option("--storage", "DIR", "Write a checkpoint to this folder, and read it back."),
     Option("--storage-size", "SIZE", "The checkpoint's size, such as 500MB or 64GB."),
+    *BMC_OPTIONS,
     Option("--checks", "DIR", "A folder of the site's own checks, run with the built-in ones.", "append"),
     Option("--host", "NAME", "The host's name in the record."),
     Option("--run-token", "TOKEN", "From `qualify gate token`: proves to the gate when the run began."),
@@ -68,6 +79,8 @@ class RunOptions:
     plan: Plan
     duration_s: float
     profile: str | None = None
+    manifest: Manifest | None = None
+    bmcs: Access = field(default_factory=Access)
     gpus: tuple[str, ...] | None = None
     expect_gpus: int | None = None
     since: datetime | None = None
@@ -91,6 +104,7 @@ class RunOptions:
     storage_bytes: float | None = None
     stop_early: bool = False
     # For a host that is run as one of a rack.
+    in_a_rack: bool = False
     stagger_s: float = 0
     open_host: Callable[[Deadlines], "Host"] | None = None
     named_profile: Profile | None = None
@@ -135,6 +149,8 @@ def parse_options(given: Mapping[str, Any], *, stop_early: bool = False, in_a_ra
         plan=plan,
         duration_s=parse_duration(given["duration"]) if given["duration"] else plan.duration_s,
         profile=given["profile"],
+        manifest=load_manifest(given["manifest"]) if given["manifest"] else None,
+        bmcs=parse_bmcs(given, None if in_a_rack else ()),
         gpus=tuple(name.strip() for name in given["gpus"].split(",")) if given["gpus"] else None,
         expect_gpus=whole_number("--expect-gpus", given["expect_gpus"], least=1),
         since=parse_since(given["since"]) if given["since"] else None,
@@ -157,6 +173,20 @@ def parse_options(given: Mapping[str, Any], *, stop_early: bool = False, in_a_ra
         storage=Path(given["storage"]).absolute() if given["storage"] else None,
         storage_bytes=_quantity("--storage-size", given["storage_size"], _BYTES, "500MB or 64GB"),
         stop_early=stop_early,
+    )
+
+
+def parse_bmcs(given: Mapping[str, Any], hosts: Collection[str] | None = ()) -> Access:
+    """The environment stands in for options that are left out. It names no BMC for a capture or a simulation."""
+    if given["bmc"] and given.get("replay"):
+        raise InputError("--bmc reads a live BMC; with --replay, the capture's redfish/ is read")
+    named = [] if given.get("replay") or given.get("simulate") else os.environ.get("QUALIFY_BMC", "").split()
+    return parse_access(
+        given["bmc"] or named,
+        given["bmc_credentials"] or os.environ.get("QUALIFY_BMC_CREDENTIALS"),
+        given["bmc_ca"] or os.environ.get("QUALIFY_BMC_CA"),
+        insecure=bool(given["bmc_insecure"]) or os.environ.get("QUALIFY_BMC_INSECURE") == "1",
+        hosts=hosts,
     )
 
 

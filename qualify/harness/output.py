@@ -9,7 +9,9 @@ from pathlib import Path
 
 from qualify.files import write_text
 from qualify.model.errors import InputError
+from qualify.model.findings import Verdict
 from qualify.model.record import RunRecord, Source
+from qualify.report.summary import print_error, print_run
 
 RECORD, JUNIT, REPORT = "record.json", "junit.xml", "report.html"
 KEPT_RUNS = 100
@@ -62,6 +64,13 @@ class Output:
     def save_junit(self, written: Path) -> None:
         if self.problem is None and written.is_file():
             self._write(JUNIT, written.read_text(encoding="utf-8"), False)
+
+    def conclude(self, record: RunRecord, *, as_json: bool) -> int:
+        """Prints the summary, and returns the exit code. A pass that could not be saved is incomplete."""
+        print_run(record, self.folder, as_json=as_json)
+        if self.problem:
+            print_error(self.problem)
+        return record.verdict.exit_code or (Verdict.INCOMPLETE.exit_code if self.problem else 0)
 
     def _write(self, name: str, text: str, durable: bool) -> None:
         """A full disk must not stop the checks, nor hide their verdict."""

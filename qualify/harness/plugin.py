@@ -19,7 +19,7 @@ from qualify.harness.options import OPTIONS, parse_options
 from qualify.harness.run import Run
 from qualify.model.errors import InputError
 from qualify.model.findings import Verdict
-from qualify.report.summary import print_error, print_run
+from qualify.report.summary import print_error
 
 __all__ = ["pytest_addoption", "pytest_cmdline_main", "pytest_ignore_collect"]
 
@@ -81,11 +81,7 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, int, int]:
             return BAD_INPUT if status else 0  # after --collect-only
         record = run.finish(hooks.unfinished)
         run.output.save_junit(Path(config.option.xmlpath).expanduser())
-    print_run(record, run.output.folder, as_json=run.options.json)
-    if run.output.problem:
-        print_error(run.output.problem)
-        return record.verdict.exit_code or Verdict.INCOMPLETE.exit_code
-    return record.verdict.exit_code
+    return run.output.conclude(record, as_json=run.options.json)
 
 
 def _install(config: pytest.Config, run: Run) -> Hooks:

@@ -1,6 +1,7 @@
 """Gathers what the checks noted into the run record."""
 
 import uuid
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 
 from qualify import __version__
@@ -11,6 +12,7 @@ from qualify.harness.cut_short import notice
 from qualify.harness.options import RunOptions
 from qualify.harness.stage import Stage
 from qualify.harness.subject import HostUnderTest
+from qualify.load.messages import Trouble
 from qualify.load.safety import because_of
 from qualify.model.findings import Finding, Severity, verdict_of
 from qualify.model.parts import pci_part
@@ -62,7 +64,11 @@ class Recorder:
             suite_version=__version__,
             run_token=self._options.run_token,
             job_id=self._options.job_id,
+            platform=host.firmware.platform,
             driver=known(host.before.driver),
+            firmware=host.firmware.inventory.components,
+            manifest=host.firmware.use,
+            equipment=host.facility.plant.equipment,
             gpus=tuple(map(identity_of, host.before.gpus)),
             checks=checks,
             findings=tuple(findings),
@@ -76,13 +82,7 @@ class Recorder:
 
     def _alarms(self) -> list[Finding]:
         """What the safety watch stopped the load for is a finding, whichever checks were chosen."""
-        gpus = {gpu.part: gpu for gpu in self._host.before.gpus}
-        findings = [
-            make_finding(alarm.code, Severity.FAIL, part, subject_of(part, gpus.get(part)), alarm.detail)
-            for part, alarm in self._stage.alarms.items()
-            if alarm.code and alarm.failed
-        ]
-        return [finding.model_copy(update={"check": "safety_watch"}) for finding in findings]
+        return failures_of(self._stage.alarms, self._host.before.gpus)
 
     def _coverage(self) -> Coverage:
         host, census = self._host, self._host.census
@@ -103,6 +103,16 @@ class Recorder:
         if (used := options.expect_gpus) and used != (standard := host.standard_gpus):
             changes.append(ChangedLimit(name="expect_gpus", standard=standard, used=used, gap=used < standard))
         return changes
+
+
+def failures_of(troubles: Mapping[str, Trouble], gpus: Iterable[GpuReading]) -> list[Finding]:
+    by_part = {gpu.part: gpu for gpu in gpus}
+    findings = [
+        make_finding(trouble.code, Severity.FAIL, part, subject_of(part, by_part.get(part)), trouble.detail)
+        for part, trouble in troubles.items()
+        if trouble.code and trouble.failed
+    ]
+    return [finding.model_copy(update={"check": "safety_watch"}) for finding in findings]
 
 
 def stated_limits(options: RunOptions) -> list[ChangedLimit]:

@@ -91,6 +91,8 @@ class Run:
         if not self._after_load:
             self._after_load = True
             self.loads.stop()
+            if Phase.STEPS in self.options.plan.phases and not self.interrupts.reason:  # a survey takes seconds
+                self.host.facility.read_again()
             self.host.reading = self.host.read_again()
 
     def finish(self, unfinished: str | None) -> RunRecord:

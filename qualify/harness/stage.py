@@ -16,7 +16,7 @@ from qualify.harness.subject import HostUnderTest
 from qualify.harness.telemetry import Trace
 from qualify.load.governor import Governor
 from qualify.load.messages import Job, Trouble
-from qualify.load.safety import Tick, Watch, because_of, fault_trouble, heat_trouble, leak_trouble
+from qualify.load.safety import Tick, Watch, because_of, fault_trouble, heat_trouble, leak_troubles
 from qualify.load.supervisor import WATCH_EVERY_S, Crew, Ending, Supervisor
 from qualify.model.parts import COOLANT
 from qualify.model.readings import GpuReading, Missing, Reading, known
@@ -59,7 +59,7 @@ class Stage:
         self.latest = host.before  # the host after the last step of load
         self.loaded_s = 0.0
         self._host, self._options, self._interrupts, self._audience = host, options, interrupts, audience
-        self._budgets = budgets_for(host, options)
+        self._budgets = budgets_for(host.name, host.profile, host.before, options)
         self._memory_limit_c = host.profile.limits.thermal.memory_c.value
         self._crew: Crew | None = None
         self._step, self._doing = Step(""), ""
@@ -77,8 +77,7 @@ class Stage:
         readings = {gpu.part: gpu for gpu in self.latest.gpus}
         self.barred = {part: trouble for part in host.selected if (trouble := self._unfit(readings.get(part)))}
         self.alarms = {part: trouble for part, trouble in self.barred.items() if trouble.code == "over-temperature"}
-        if leak := leak_trouble(self.latest.coolant):
-            self.alarms[COOLANT] = leak
+        self.alarms |= leak_troubles({**host.hardware.facility.read_gauges().leaks, COOLANT: self.latest.coolant.leak})
         if self._budgets:
             ours = set(host.selected) - set(self.barred)
             idle_w = sum(known(gpu.power.draw_w) or 0 for gpu in self.latest.gpus)
@@ -172,6 +171,11 @@ class Stage:
                 self.extremes[part].add(sample)
         self.loop.add(tick.coolant, tick.gpus_w)
         self.trace.add(tick)
+        trend = self._host.facility.trend
+        if trend.add(tick.at_s, tick.gauges):
+            trend.add_gpus(tick.at_s, tick.gpus_w)
+            read = {name: value for name, value in vars(tick.coolant).items() if isinstance(value, float)}
+            trend.add_loop(COOLANT, {**tick.gauges.values.get(COOLANT, {}), **read})
         if within := self._step.observe(tick):
             self._doing = f"{self._step.name}: {within}"
 

@@ -1,11 +1,17 @@
 """The host under test, as checks see it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from qualify.analysis.census import Census, take_census
 from qualify.analysis.links import still_training
 from qualify.analysis.triage import Triage
+from qualify.firmware.inventory import take_inventory
+from qualify.firmware.manifest import SHARED
+from qualify.harness.budgets import rack_budget_w
+from qualify.harness.facility import FacilityUnderTest
+from qualify.harness.firmware import FirmwareUnderTest
 from qualify.harness.options import RunOptions
 from qualify.hosts import Host
 from qualify.model.errors import InputError
@@ -13,6 +19,7 @@ from qualify.model.findings import Finding
 from qualify.model.parts import device_of, pci_slot
 from qualify.model.profile import Profile
 from qualify.model.readings import GpuReading, HostReading, Missing, known
+from qualify.model.record import Source
 from qualify.profiles import detect_profile
 
 _JUST_BOOTED_S = 900
@@ -33,7 +40,25 @@ class HostUnderTest:
         self._stated_gpus = options.expect_gpus or (named.gpus_per_host if named else None)
         self._triage = Triage(first.gpus, options.since)
         self._log_problem: Missing | None = None
+        self.in_a_rack, self._manifest = options.in_a_rack, options.manifest
+        self.facility = FacilityUnderTest(
+            hardware.facility, self.profile.requires.host, rack_budget_w(self.profile, options)
+        )
         self.read_log()
+
+    @cached_property
+    def firmware(self) -> FirmwareUnderTest:
+        """In a domain, the switches and supplies that this host cannot see are for the rack's run to judge."""
+        inventory = take_inventory(self.before, self.facility.plant)
+        unseen = set(SHARED) - {component.component for component in inventory.components}
+        return FirmwareUnderTest(
+            inventory,
+            self._manifest,
+            self.profile,
+            {gpu.part: gpu for gpu in self.before.gpus if gpu.fault is None},
+            elsewhere=unseen if self.profile.domain else (),
+            captured=self.hardware.source is Source.REPLAY,
+        )
 
     @property
     def gpus(self) -> list[GpuReading]:
@@ -104,8 +129,12 @@ class HostUnderTest:
         """What the kernel log has said since the last call, and why some or all of it could not be read."""
         self.read_log()
         problem, self._log_problem = self._log_problem, None
+        return self.on_chosen_gpus(self._triage.take_findings()), problem
+
+    def on_chosen_gpus(self, findings: Iterable[Finding]) -> list[Finding]:
+        """Without those on GPUs that this run is not about."""
         ignored = {gpu.part for gpu in self.before.gpus} - set(self.selected)
-        return [finding for finding in self._triage.take_findings() if device_of(finding.part) not in ignored], problem
+        return [finding for finding in findings if device_of(finding.part) not in ignored]
 
 
 def _select(gpus: Sequence[GpuReading], wanted: Sequence[str] | None) -> tuple[str, ...]:

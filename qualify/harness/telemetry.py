@@ -6,13 +6,15 @@ from dataclasses import dataclass
 
 from qualify.analysis.slowdowns import SLOWDOWNS
 from qualify.load.safety import Tick
-from qualify.model.parts import COOLANT
+from qualify.model.facility import Gauges
+from qualify.model.parts import COOLANT, HOST, RACK
 from qualify.model.readings import Missing, known
 from qualify.model.record import ClockEvent, Series, Step, Telemetry
 
 MOST_INTERVALS = 256
 _GPU_READINGS = ("power_w", "core_c", "memory_c", "sm_mhz")
 _COOLANT_READINGS = ("flow_l_min", "supply_c", "return_c", "pressure_kpa")
+_GAUGED = ("power_w", "output_v", *_COOLANT_READINGS)
 
 
 @dataclass(slots=True)
@@ -36,18 +38,15 @@ class Trace:
     def __init__(self, started_s: float, gpus: Collection[str]) -> None:
         self._started_s, self._gpus = started_s, gpus
         self._interval_s, self._number = 1.0, 0
+        self._gauges: Gauges | None = None
+        self._gauged = 0
         self._steps: list[Step] = []
         self._open: dict[str, list[tuple[float | Missing, ...]]] = defaultdict(list)
         self._series: dict[tuple[str, str], dict[int, _Interval]] = defaultdict(dict)
         self._events: dict[tuple[str, str], set[int]] = defaultdict(set)
 
     def add(self, tick: Tick) -> None:
-        elapsed_s = tick.at_s - self._started_s
-        if int(elapsed_s / self._interval_s) != self._number:
-            self._close()
-            while elapsed_s / self._interval_s >= MOST_INTERVALS:
-                self._halve()
-            self._number = int(elapsed_s / self._interval_s)
+        self.add_gauges(tick.at_s, tick.gauges)
         for part in self._gpus:
             if sample := tick.samples.get(part):
                 thermal, clocks = sample.thermal, sample.clocks
@@ -56,6 +55,25 @@ class Trace:
                     if event in SLOWDOWNS:
                         self._events[part, event].add(self._number)
         self._open[COOLANT].append(tuple(getattr(tick.coolant, name) for name in _COOLANT_READINGS))
+
+    def add_gauges(self, at_s: float, gauges: Gauges) -> None:
+        """A supply's readings go with those of its shelf or host, whose lowest voltage then shows any sag."""
+        self._advance(at_s)
+        if gauges is self._gauges and self._gauged == self._number:
+            return
+        self._gauges, self._gauged = gauges, self._number
+        for part, values in gauges.values.items():
+            for name, value in values.items():
+                if name in _GAUGED and part != COOLANT:
+                    owner = part.rpartition("/")[0] or HOST if name == "output_v" else part
+                    self._take(self._number, owner, name, [value])
+        if not isinstance(gauges.rack_w, Missing):
+            self._take(self._number, RACK, "power_w", [gauges.rack_w])
+
+    def add_late(self, at_s: float, part: str, name: str, value: float) -> None:
+        """A reading that is only known afterwards."""
+        self._advance(at_s)
+        self._take(int((at_s - self._started_s) / self._interval_s), part, name, [value])
 
     def add_step(self, name: str, start_s: float, end_s: float) -> None:
         start_s, end_s = (round(at_s - self._started_s, 2) for at_s in (start_s, end_s))
@@ -78,9 +96,20 @@ class Trace:
             names = _COOLANT_READINGS if part == COOLANT else _GPU_READINGS
             for name, column in zip(names, zip(*rows, strict=True), strict=True):
                 if values := [value for value in column if not isinstance(value, Missing)]:
-                    interval = self._series[part, name].setdefault(self._number, _Interval(values[0], values[0]))
-                    interval.take(min(values), max(values), sum(values), len(values))
+                    self._take(self._number, part, name, values)
         self._open.clear()
+
+    def _take(self, number: int, part: str, name: str, values: list[float]) -> None:
+        interval = self._series[part, name].setdefault(number, _Interval(values[0], values[0]))
+        interval.take(min(values), max(values), sum(values), len(values))
+
+    def _advance(self, at_s: float) -> None:
+        elapsed_s = at_s - self._started_s
+        if int(elapsed_s / self._interval_s) > self._number:
+            self._close()
+            while elapsed_s / self._interval_s >= MOST_INTERVALS:
+                self._halve()
+            self._number = int(elapsed_s / self._interval_s)
 
     def _halve(self) -> None:
         self._interval_s *= 2

@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 from qualify.analysis.extremes import Extremes
 from qualify.analysis.heat import Fit
+from qualify.harness.facility import FacilityUnderTest
 from qualify.harness.loads import Loads
 from qualify.harness.results import Results
 from qualify.harness.sheet import Sheet
@@ -24,6 +25,7 @@ __all__ = [
     "Answers",
     "Burn",
     "Extremes",
+    "Facility",
     "Gpu",
     "Heat",
     "Host",
@@ -41,6 +43,7 @@ __all__ = [
 ]
 
 Host: TypeAlias = HostUnderTest
+Facility: TypeAlias = FacilityUnderTest
 Gpu: TypeAlias = GpuReading
 Measure: TypeAlias = Callable[..., None]
 Scrub: TypeAlias = Results[ScrubResult]

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol
 
 from qualify.load.supervisor import Crew
+from qualify.model.facility import Facility
 from qualify.model.readings import Coolant, Fault, GpuReading, HostReading, Link, LogEvent, Reading, Sample
 from qualify.model.record import Source
 
@@ -12,6 +13,7 @@ class Host(Protocol):
     name: str
     source: Source
     boot_id: str
+    facility: Facility
 
     def now_s(self) -> float:
         """The hardware's clock, which only ever runs forward."""

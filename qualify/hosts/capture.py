@@ -10,8 +10,11 @@ from pydantic import AwareDatetime
 from qualify.files import write_output
 from qualify.hosts.live import LiveHost
 from qualify.model.errors import InputError
+from qualify.model.facility import Facility
 from qualify.model.findings import Frozen
+from qualify.model.parts import HOST
 from qualify.model.readings import HostReading, Missing
+from qualify.probes.redfish.tree import save_mockup
 
 READINGS, SMI_XML, KERNEL_LOG = "readings.json", "nvidia-smi.xml", "kernel.log"
 _SMI_DEADLINE_S = 90
@@ -40,7 +43,18 @@ def capture(host: LiveHost, folder: Path) -> dict[str, Missing | None]:
         READINGS: reading.driver if isinstance(reading.driver, Missing) else None,
         KERNEL_LOG: lines if isinstance(lines, Missing) else None,
         SMI_XML: _save_smi(folder / SMI_XML),
+        **_save_redfish(host.facility, folder),
     }
+
+
+def _save_redfish(facility: Facility, folder: Path) -> dict[str, Missing | None]:
+    """As DMTF mockups: `redfish` for the host's own BMC, `redfish-shelf1` and so on for others."""
+    plant, saved = facility.read_plant(), dict[str, Missing | None]()
+    for part in plant.services:
+        name = "redfish" if part == HOST else f"redfish-{part}"
+        saved[name] = Missing("error", plant.problems[part]) if part in plant.problems else None
+        save_mockup(plant.documents.get(part, {}), folder / name)
+    return saved
 
 
 def _save_smi(path: Path) -> Missing | None:

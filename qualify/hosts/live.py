@@ -1,5 +1,6 @@
 """The machine that this runs on."""
 
+import os
 import socket
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from qualify.load.crew import ProcessCrew
 from qualify.load.supervisor import Crew
+from qualify.model.facility import Facility
 from qualify.model.parts import pci_slot
 from qualify.model.profile import Deadlines
 from qualify.model.readings import (
@@ -31,9 +33,8 @@ from qualify.probes.live_log import LiveLog
 from qualify.probes.nvml_client import NvmlClient
 from qualify.probes.pci_bus import read_bus
 from qualify.probes.rdma import has_gpudirect, read_ports
+from qualify.probes.redfish.service import StillFacility
 from qualify.sysfs import read_file
-
-_NO_COOLANT = Coolant.lacking(Missing("unsupported", "no source of coolant readings is configured"))
 
 
 class LiveHost:
@@ -41,7 +42,8 @@ class LiveHost:
 
     source = Source.LIVE
 
-    def __init__(self, deadlines: Deadlines, root: Path = Path("/")) -> None:
+    def __init__(self, deadlines: Deadlines, root: Path = Path("/"), *, facility: Facility | None = None) -> None:
+        self.facility = facility or StillFacility({})
         self.name = socket.gethostname().partition(".")[0]
         self.booted_at = datetime.now(UTC) - timedelta(seconds=time.monotonic())
         self.boot_id = read_file(root / "proc/sys/kernel/random/boot_id")
@@ -57,8 +59,11 @@ class LiveHost:
         time.sleep(seconds)
 
     def read(self) -> HostReading:
+        reading = self._nvml.read()
+        self.facility.read_plant()  # the first time, this waits for the survey that has run beside the driver's start
         reading = replace(
-            self._nvml.read(),
+            reading,
+            kernel=os.uname().release,
             bus=read_bus(self._root),
             uptime_s=time.monotonic(),
             edac=read_edac(self._root),
@@ -76,7 +81,7 @@ class LiveHost:
         return self._nvml.links()
 
     def read_coolant(self) -> Coolant:
-        return _NO_COOLANT
+        return self.facility.read_gauges().coolant
 
     def log_lines(self) -> Reading[list[str]]:
         """The kernel's since the last call, and then the fabric manager's errors."""
@@ -91,6 +96,7 @@ class LiveHost:
         return ProcessCrew({gpu.part: uuid for gpu in gpus if (uuid := known(gpu.uuid))}, self._root)
 
     def close(self) -> None:
+        self.facility.close()
         self._nvml.close()
         self._log.close()
 

@@ -14,6 +14,8 @@ from qualify.files import read_text
 from qualify.hosts.capture import KERNEL_LOG, READINGS, SMI_XML, Readings
 from qualify.load.supervisor import Crew
 from qualify.model.errors import InputError, explain
+from qualify.model.facility import Facility
+from qualify.model.parts import HOST
 from qualify.model.readings import (
     ABSENT,
     Coolant,
@@ -29,11 +31,13 @@ from qualify.model.readings import (
 from qualify.model.record import Source
 from qualify.probes.kernel_log import EmptyLog, read_log_file
 from qualify.probes.rdma import read_ports
+from qualify.probes.redfish.access import RACK_PART
+from qualify.probes.redfish.service import StillFacility
+from qualify.probes.redfish.tree import Folder, Tree
 from qualify.probes.smi_xml import parse_smi_xml
 
 _FABRIC_LOG, _PORTS = "fabricmanager.log", "sys/class/infiniband"
-# No check reads `redfish` yet. A folder with only that is a capture, with nothing to show.
-_OTHER_PARTS = (_PORTS, "redfish")
+_NO_REDFISH = Missing("absent", "the capture has no redfish/")
 
 
 class ReplayHost:
@@ -46,6 +50,9 @@ class ReplayHost:
         self._booted_at: datetime | None = None
         self._logs: list[Path] = []
         self._log_was_read = False
+        self.facility: Facility = StillFacility(mockups := _mockups(path), _NO_REDFISH)
+        if problems := self.facility.read_plant().problems:
+            raise InputError(f"{path}: its Redfish mockup cannot be read: {next(iter(problems.values()))}")
         if not path.is_dir():
             self._reading = parse_smi_xml(read_text(path), str(path))
             return
@@ -55,8 +62,10 @@ class ReplayHost:
             self._open_readings(readings)
         elif xml:
             self._reading = parse_smi_xml(read_text(xml), str(xml))
-        elif not self._logs and not any((path / name).is_dir() for name in _OTHER_PARTS):
-            raise InputError(f"{path}: not a capture: it has none of {SMI_XML}, {KERNEL_LOG} and {READINGS}")
+        elif not self._logs and not mockups and not (path / _PORTS).is_dir():
+            raise InputError(f"{path}: not a capture: it has none of {SMI_XML}, {KERNEL_LOG}, {READINGS} and redfish/")
+        if HOST in mockups:
+            self._reading = replace(self._reading, coolant=self.facility.read_gauges().coolant)
         if (path / _PORTS).is_dir():
             self._reading = replace(self._reading, ports=read_ports(path))
 
@@ -105,6 +114,16 @@ class ReplayHost:
         self.name, self._booted_at = readings.host, readings.booted_at
         # Without an uptime, nobody waits for links to train.
         self._reading = replace(readings.reading, uptime_s=ABSENT)
+
+
+def _mockups(path: Path) -> dict[str, Tree]:
+    """By the part that each is of. The folder may itself be a mockup."""
+    if (path / "index.json").is_file():
+        return {HOST: Folder(path)}
+    folders = {
+        folder.name.removeprefix("redfish").removeprefix("-"): folder for folder in sorted(path.glob("redfish*/"))
+    }
+    return {part or HOST: Folder(folder) for part, folder in folders.items() if not part or RACK_PART.fullmatch(part)}
 
 
 def _events(logs: Sequence[Path], booted_at: datetime | None) -> Iterator[LogEvent]:

@@ -20,49 +20,68 @@ class Budget(NamedTuple):
     watts: float
     hosts: int = 1
     rest_w: float = 0
+    of_a_rack: bool = False
 
     def for_gpus_w(self, share: float) -> float:
         """What this host's GPUs may draw within a share of the budget."""
         return (share * self.watts - self.rest_w) / self.hosts
 
+    def draw_w(self, gpus_w: float, metered_w: float | None) -> float:
+        """A meter replaces the estimate of the rest. It cannot vouch for less than the GPUs: a shelf may be unread."""
+        if self.of_a_rack and metered_w is not None:
+            return max(metered_w, self.hosts * gpus_w)
+        return self.hosts * gpus_w + self.rest_w
+
 
 class Governor:
-    """`share` is the part of the time for which workers may work.
+    """`share` is the part of the time for which workers may work. `budget` is the one that is nearest to its limit.
 
-    It starts where GPUs at their limits would just meet the budget, since a mean is too slow for the first seconds.
+    It starts where GPUs at their limits would just meet the budgets, since a mean is too slow for the first seconds.
     """
 
     def __init__(self, budgets: Sequence[Budget], idle_w: float, limits_w: float) -> None:
         self.budget = min(budgets, key=lambda budget: budget.for_gpus_w(THRESHOLD))
-        self._idle_w = idle_w
+        self.keeps_a_rack = any(budget.of_a_rack for budget in budgets)
+        self._budgets, self._idle_w = budgets, idle_w
         resting_w = max(idle_w, _RESTING_SHARE * limits_w)
-        fitting = (self.budget.for_gpus_w(1) - resting_w) / max(1, limits_w - resting_w)
-        self.share = self.least_share = self._ceiling = min(1, max(_LEAST_SHARE, fitting))
-        self.peak_mean_w = 0.0
-        self._window: deque[tuple[float, float, float]] = deque()
+
+        def fitting(budget: Budget) -> float:
+            return min(1, max(_LEAST_SHARE, (budget.for_gpus_w(1) - resting_w) / max(1, limits_w - resting_w)))
+
+        self.share = self.least_share = self._ceiling = min(map(fitting, budgets))
+        self._metered_ceiling = min(fitting(budget._replace(rest_w=0)) for budget in budgets)
+        self._peaks_w = dict.fromkeys(budgets, 0.0)
+        self._window: deque[tuple[float, float, list[float]]] = deque()
         self._shares_s = self._seconds = 0.0
 
     @property
     def mean_share(self) -> float:
         return self._shares_s / self._seconds if self._seconds else self.share
 
-    def update(self, now_s: float, gpus_w: float) -> bool:
-        """Takes a reading of the GPUs' sum. False if even the least load is too much."""
-        window, budget = self._window, self.budget
+    @property
+    def peak_mean_w(self) -> float:
+        return self._peaks_w[self.budget]
+
+    def update(self, now_s: float, gpus_w: float, metered_w: float | None = None) -> bool:
+        """Takes a reading of the GPUs' sum, and of the rack's meters. False if even the least load is too much."""
+        window = self._window
         elapsed_s = min(WINDOW_S, now_s - window[-1][0]) if window else 0
         self._shares_s, self._seconds = self._shares_s + self.share * elapsed_s, self._seconds + elapsed_s
-        window.append((now_s, gpus_w, self.share))
+        window.append((now_s, self.share, [budget.draw_w(gpus_w, metered_w) for budget in self._budgets]))
         while window[0][0] <= now_s - WINDOW_S:
             window.popleft()
-        mean_w, mean_share = fmean(entry[1] for entry in window), fmean(entry[2] for entry in window)
-        self.peak_mean_w = max(self.peak_mean_w, budget.hosts * mean_w + budget.rest_w)
-        if mean_w > budget.for_gpus_w(THRESHOLD):
-            if max(entry[2] for entry in window) <= _LEAST_SHARE:
+        means_w = {budget: fmean(entry[2][n] for entry in window) for n, budget in enumerate(self._budgets)}
+        self._peaks_w = {budget: max(peak_w, means_w[budget]) for budget, peak_w in self._peaks_w.items()}
+        self.budget = max(self._budgets, key=lambda budget: self._peaks_w[budget] / budget.watts)
+        if over := [budget for budget, mean_w in means_w.items() if mean_w > THRESHOLD * budget.watts]:
+            if max(entry[1] for entry in window) <= _LEAST_SHARE:
                 return False
+            idle_w = {budget: budget.draw_w(self._idle_w, None) for budget in over}
+            cut = min((_AIM * b.watts - idle_w[b]) / max(1, means_w[b] - idle_w[b]) for b in over)
             # From the share that gave this mean, and not from the present one, which may be lower already.
-            fitting = mean_share * (budget.for_gpus_w(_AIM) - self._idle_w) / max(1, mean_w - self._idle_w)
-            self.share = max(_LEAST_SHARE, min(self.share, fitting))
-        elif mean_w < budget.for_gpus_w(_RECOVER_BELOW):
-            self.share = min(self._ceiling, self.share + _RECOVERY_PER_S * elapsed_s)
+            self.share = max(_LEAST_SHARE, min(self.share, cut * fmean(entry[1] for entry in window)))
+        elif all(mean_w < _RECOVER_BELOW * budget.watts for budget, mean_w in means_w.items()):
+            ceiling = self._ceiling if metered_w is None else self._metered_ceiling
+            self.share = min(ceiling, self.share + _RECOVERY_PER_S * elapsed_s)
         self.least_share = min(self.least_share, self.share)
         return True

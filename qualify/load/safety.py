@@ -8,8 +8,9 @@ from qualify.load.governor import Governor
 from qualify.load.messages import Trouble
 from qualify.load.orders import Orders
 from qualify.load.supervisor import WATCH_EVERY_S, Crew
+from qualify.model.facility import Facility, Gauges
 from qualify.model.parts import COOLANT, HOST
-from qualify.model.readings import Coolant, Fault, Missing, Sample, Thermal, known
+from qualify.model.readings import Coolant, Fault, Missing, Reading, Sample, Thermal, known
 
 FAULT_CODES = {
     "lost": "gpu-lost",
@@ -22,6 +23,9 @@ LEASE_S = WATCH_EVERY_S + 0.6
 
 
 class Sensors(Protocol):
+    @property
+    def facility(self) -> Facility: ...
+
     def now_s(self) -> float: ...
 
     def sample(self) -> Mapping[str, Sample | Fault]: ...
@@ -37,6 +41,7 @@ class Tick(NamedTuple):
     gpus_w: float
     coolant: Coolant
     running: Collection[str]
+    gauges: Gauges
 
 
 def fault_trouble(fault: Fault) -> Trouble:
@@ -54,20 +59,30 @@ def heat_trouble(thermal: Thermal, memory_limit_c: float) -> Trouble | None:
     return None
 
 
-def leak_trouble(coolant: Coolant) -> Trouble | None:
-    if isinstance(coolant.leak, Missing):
-        return (
-            Trouble(None, f"its leak detector cannot be read ({coolant.leak})")
-            if coolant.leak.kind == "error"
-            else None
-        )
-    return Trouble("coolant-leak", "a detector reports it", failed=True) if coolant.leak else None
+def leak_troubles(leaks: Mapping[str, Reading[bool]]) -> dict[str, Trouble]:
+    """By place. A detector that cannot be read stops load too, but fails nothing."""
+    troubles = {}
+    for place, leak in leaks.items():
+        if leak is True:
+            troubles[place] = Trouble("coolant-leak", "a detector reports it", failed=True)
+        elif isinstance(leak, Missing) and leak.kind == "error":
+            troubles[place] = Trouble(None, f"its leak detector cannot be read ({leak})")
+    return troubles
 
 
 def because_of(alarms: Mapping[str, Trouble]) -> Trouble:
     """What the parts that raised no alarm are told."""
     part, trouble = next(iter(alarms.items()))
     return Trouble(None, f"the safety watch stopped all load ({part}: {trouble.detail})")
+
+
+def _govern(governor: Governor, tick: Tick) -> Trouble | None:
+    rack_w = tick.gauges.rack_w
+    if governor.keeps_a_rack and isinstance(rack_w, Missing) and rack_w.kind == "error":
+        return Trouble(None, f"the rack's draw cannot be read ({rack_w}), and there is a budget to keep")
+    if not governor.update(tick.at_s, tick.gpus_w, known(rack_w)):
+        return Trouble(None, f"even the least load is too much for {governor.budget.name}")
+    return None
 
 
 class Watch:
@@ -95,12 +110,12 @@ class Watch:
         answers, coolant = self._sensors.sample(), self._sensors.read_coolant()
         samples = {part: answer for part, answer in answers.items() if isinstance(answer, Sample)}
         gpus_w = sum(known(sample.power_w) or 0 for sample in samples.values())
-        tick = Tick(self._sensors.now_s(), samples, gpus_w, coolant, running)
-        troubles = {COOLANT: leak_trouble(coolant)}
-        troubles |= {part: self._judge(answers.get(part)) for part in self.gpus if part not in given_up}
-        alarms = {part: trouble for part, trouble in troubles.items() if trouble}
-        if not alarms and self._governor and not self._governor.update(tick.at_s, gpus_w):
-            alarms[HOST] = Trouble(None, f"even the least load is too much for {self._governor.budget.name}")
+        tick = Tick(self._sensors.now_s(), samples, gpus_w, coolant, running, self._sensors.facility.read_gauges())
+        alarms = leak_troubles({**tick.gauges.leaks, COOLANT: coolant.leak})
+        troubles = {part: self._judge(answers.get(part)) for part in self.gpus if part not in given_up}
+        alarms |= {part: trouble for part, trouble in troubles.items() if trouble}
+        if not alarms and self._governor and (trouble := _govern(self._governor, tick)):
+            alarms[HOST] = trouble
         self._observe(tick)
         if alarms:
             self.alarms |= alarms

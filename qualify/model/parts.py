@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-HOST, MEMORY, STORAGE, COOLANT, RACK = "host", "memory", "storage", "coolant", "rack"
+HOST, MEMORY, STORAGE, COOLANT, RACK, CDU = "host", "memory", "storage", "coolant", "rack", "cdu"
 
 # NVML prints 00000008:06:00.0, sysfs 0008:06:00.0 and an Xid line 0008:06:00.
 PCI_PATTERN = r"[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}"
@@ -40,6 +40,21 @@ def in_tray(tray: str, part: str) -> str:
 def is_shared(part: str) -> bool:
     """Whether all of a domain's hosts depend on it."""
     return part.startswith(("switch", "cartridge")) or part == RACK
+
+
+def is_shelf(part: str) -> bool:
+    """Or something in one."""
+    return part.startswith("shelf")
+
+
+def is_cooling_unit(part: str) -> bool:
+    """Or something in one."""
+    return part.startswith(CDU)
+
+
+def is_facility(part: str) -> bool:
+    """Whether it is a rack's equipment, and no host's."""
+    return is_shelf(part) or is_cooling_unit(part) or part.startswith("switch")
 
 
 @lru_cache(maxsize=4096)

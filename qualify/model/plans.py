@@ -23,6 +23,15 @@ _READINGS = (
     "rdma_ports_are_up",
     "each_gpu_has_a_nic_near",
     "kernel_log_is_clean",
+    "firmware_matches_the_manifest",
+    "like_parts_have_like_firmware",
+    "bmcs_answer",
+    "equipment_does_not_leak",
+    "power_supplies_are_healthy",
+    "power_is_redundant",
+    "batteries_are_healthy",
+    "cooling_equipment_is_healthy",
+    "switches_are_healthy",
 )
 _PREJOB = (
     *_READINGS,
@@ -51,6 +60,9 @@ _HEALTH = (
     "heat_leaves_each_gpu",
     "host_is_cooled_as_rated",
     "coolant_flows_under_load",
+    "supplies_hold_under_load",
+    "draw_is_accounted_for",
+    "coolant_carries_the_heat",
 )
 
 

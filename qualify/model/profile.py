@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
 
 from qualify.model.findings import Frozen
+from qualify.model.record import EquipmentKind
 
 
 class Section(Frozen):
@@ -48,7 +49,9 @@ class Domain(Section):
     """The wiring of an NVLink domain that spans hosts. Each rack of it has these trays, switches and cartridges.
 
     `asic_of_link` gives each link's ASIC, counted across a rack's switch trays, and `cartridge_of_module` the cartridge
-    of each GPU by its module id, from 1. Unless a site has confirmed them, they are `assumed`.
+    of each GPU by its module id, from 1. `port_of_gpu` gives the port, counted from 0 on
+    each ASIC, of a rack's GPUs by tray and then module id; `asic_ports` how many there are, if not one for each GPU.
+    Unless a site has confirmed all that, it is `assumed`.
     """
 
     racks: int = Field(ge=1)
@@ -56,7 +59,27 @@ class Domain(Section):
     asics_per_switch: int = Field(ge=1)
     asic_of_link: tuple[NonNegativeInt, ...] = Field(min_length=1)
     cartridge_of_module: tuple[PositiveInt, ...] = Field(min_length=1)
+    port_of_gpu: tuple[NonNegativeInt, ...] = ()
+    asic_ports: PositiveInt | None = None
     assumed: bool = True
+
+    @property
+    def ports(self) -> int:
+        return self.asic_ports or self.trays * len(self.cartridge_of_module)
+
+    @model_validator(mode="after")
+    def _has_its_ports(self) -> "Domain":
+        gpus = self.trays * len(self.cartridge_of_module)
+        if len(self.port_of_gpu) not in (0, gpus) or max(self.port_of_gpu, default=gpus - 1) >= self.ports:
+            raise ValueError(f"port_of_gpu needs a port below asic_ports for each of a rack's {gpus} GPUs")
+        return self
+
+
+class Requires(Section):
+    """The kinds of equipment that a BMC must show, in a host's run and in a rack's."""
+
+    host: tuple[EquipmentKind, ...] = ()
+    rack: tuple[EquipmentKind, ...] = ()
 
 
 class Rack(Section):
@@ -123,6 +146,23 @@ class ResistanceLimits(Section):
 class CoolantLimits(Section):
     flow_l_min_kw_warn: Limit
     flow_l_min_kw_fail: Limit
+    pressure_kpa_warn: Limit
+    return_c_warn: Limit
+    heat_share_low: Limit
+    heat_share_high: Limit
+
+
+class SupplyLimits(Section):
+    spares: Limit
+    sag_warn: Limit
+    sag_fail: Limit
+    bus_sag_warn: Limit
+    bus_sag_fail: Limit
+    sharing_warn: Limit
+    sharing_fail: Limit
+    gpus_share_warn: Limit
+    battery_health_warn: Limit
+    battery_health_fail: Limit
 
 
 class PowerLimits(Section):
@@ -183,6 +223,7 @@ class Limits(Section):
     air: ResistanceLimits
     coolant: CoolantLimits
     power: PowerLimits
+    supplies: SupplyLimits
     host_link: HostLinkLimits
     nvlink: NvlinkLimits
     network: NetworkLimits
@@ -199,6 +240,9 @@ class Deadlines(Section):
     worker_silence_s: float = Field(gt=0)
     link_training_s: float = Field(ge=0)
     host_silence_s: float = Field(gt=0)
+    bmc_request_s: float = Field(gt=0)
+    bmc_survey_s: float = Field(gt=0)
+    bmc_silence_s: float = Field(gt=0)
 
 
 class Profile(Section):
@@ -212,6 +256,7 @@ class Profile(Section):
     cooling: Literal["air", "liquid"]
     rack: Rack | None = None
     domain: Domain | None = None
+    requires: Requires = Requires()
     storage: Storage
     ratings: Ratings = Ratings()
     limits: Limits

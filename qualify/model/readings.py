@@ -283,6 +283,7 @@ class HostReading:
     coolant: Coolant = Coolant()
     ports: Reading[tuple[Port, ...]] = ABSENT
     gpudirect: Reading[bool] = ABSENT
+    kernel: Reading[str] = ABSENT
 
 
 class Sample(NamedTuple):

@@ -24,6 +24,9 @@ Time = Annotated[
     WithJsonSchema({"type": "string", "format": "date-time"}),
 ]
 Value = bool | int | float | str | None
+EquipmentKind = Literal[
+    "system", "shelf", "psu", "battery", "cdu", "pump", "filter", "reservoir", "connector", "leak-detector", "switch"
+]
 
 
 class Source(StrEnum):
@@ -91,7 +94,7 @@ class Gpu(Frozen):
 class Component(Frozen):
     """The version of one piece of firmware or system software. `component` is its name in a manifest, such as `bmc`.
 
-    `item` tells several on one part apart, and `target` is the Redfish inventory entry that an update is aimed at.
+    Only those with the same `item`, such as a model, should agree. `target` is its Redfish inventory entry.
     """
 
     component: str
@@ -114,13 +117,16 @@ class Equipment(Frozen):
     """A part that a BMC reports on. `health` is Redfish's word: OK, Warning or Critical."""
 
     part: str
-    kind: Literal["system", "shelf", "psu", "battery", "cdu", "pump", "leak-detector", "switch"]
+    kind: EquipmentKind
     name: str | None = None
     manufacturer: str | None = None
     model: str | None = None
     serial: str | None = None
     state: str | None = None
     health: str | None = None
+    feed: str | None = None
+    notes: tuple[str, ...] = ()
+    figures: dict[str, float] = Field(default_factory=dict)
 
 
 class ChangedLimit(Frozen):
@@ -222,6 +228,7 @@ class RunRecord(Frozen):
     plan: str
     profile: str
     profile_detected: bool = False
+    platform: str | None = Field(default=None, description="The built-in profile that `profile` is, or extends.")
     started_at: Time
     duration_s: float = Field(ge=0, le=1e9)
     since: Time | None = None

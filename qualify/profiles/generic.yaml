@@ -39,6 +39,21 @@ limits:
   coolant:
     flow_l_min_kw_warn: {value: 0.9, source: "estimate: the GPUs alone then warm the coolant by 17 K"}
     flow_l_min_kw_fail: {value: 0.7, source: "estimate: the GPUs alone then warm the coolant by 22 K"}
+    pressure_kpa_warn: {value: 50, source: estimate}
+    return_c_warn: {value: 65, source: "estimate: 20 K over the warmest supply"}
+    heat_share_low: {value: 0.5, source: "estimate: cold plates take 70 to 95% of the heat, and sensors err"}
+    heat_share_high: {value: 1.2, source: "estimate: no more can leave than came in, and sensors err"}
+  supplies:
+    spares: {value: 0, source: "suite policy: the BMC says whether its supplies are redundant"}
+    sag_warn: {value: 0.01, source: "estimate: supplies droop by about 1% of their voltage at full load, all alike"}
+    sag_fail: {value: 0.02, source: "estimate: supplies droop by about 1% of their voltage at full load, all alike"}
+    bus_sag_warn: {value: 0.03, source: estimate}
+    bus_sag_fail: {value: 0.05, source: estimate}
+    sharing_warn: {value: 0.15, source: "estimate: supplies share to within 5 to 10%"}
+    sharing_fail: {value: 0.3, source: "estimate: supplies share to within 5 to 10%"}
+    gpus_share_warn: {value: 1.0, source: "GPUs cannot draw more than is supplied"}
+    battery_health_warn: {value: 0.8, source: "estimate: the usual end of a battery's rated life"}
+    battery_health_fail: {value: 0.5, source: estimate}
   power:
     tolerance: {value: 0.01, source: suite policy}
     plateau_warn: {value: 0.9, source: "estimate: the load aims for 98% of the limit"}
@@ -70,3 +85,6 @@ deadlines:
   worker_silence_s: 60
   link_training_s: 180
   host_silence_s: 60
+  bmc_request_s: 10
+  bmc_survey_s: 120
+  bmc_silence_s: 30

@@ -20,6 +20,7 @@ from qualify.rack.tasks import ALIVE, ANSWER, Answer, Silence, Task
 
 _POLL_S = 0.25
 _GRACE_S = 3
+_BULLETIN_S = 1.0
 
 Answers = dict[str, Answer | Silence]
 
@@ -67,6 +68,7 @@ class Shells:
     options: str
     interrupted: Callable[[], str | None]
     on_silence: Callable[[str, str], None]
+    bulletin: Callable[[], str | None] = lambda: None
 
     def launch(self, tasks: Mapping[str, Task], within_s: float, silence_s: float) -> Answers:
         shell = task_self()
@@ -76,9 +78,13 @@ class Shells:
         for host, call in calls.items():
             command = f"{self.command} member {pack(tasks[host])}"
             nodes = host if self.launcher == "ssh" else None
-            call.worker = shell.shell(self._wrapped(host, command), nodes=nodes, handler=call, stderr=True, stdin=False)
+            told = tasks[host].told_the_draw
+            call.worker = shell.shell(self._wrapped(host, command), nodes=nodes, handler=call, stderr=True, stdin=told)
             call.timer = shell.timer(_POLL_S, handler=call, interval=_POLL_S)
+        listeners = [call for host, call in calls.items() if tasks[host].told_the_draw]
+        crier = shell.timer(_POLL_S, handler=_Crier(listeners, self.bulletin), interval=_BULLETIN_S, autoclose=True)
         shell.resume()
+        crier.invalidate()
         return {host: call.outcome for host, call in calls.items()}
 
     def _wrapped(self, host: str, command: str) -> str:
@@ -88,6 +94,16 @@ class Shells:
         share = "--overlap --whole" if "SLURM_JOB_ID" in os.environ else "--exclusive"
         place = f"--nodes=1 --ntasks=1 --nodelist={shlex.quote(host)} --job-name=qualify --cpu-bind=none"
         return f"exec srun {place} {share} {self.options} {command}"
+
+
+class _Crier(EventHandler):  # type: ignore[misc]
+    def __init__(self, calls: list["_Call"], bulletin: Callable[[], str | None]) -> None:
+        self._calls, self._bulletin = calls, bulletin
+
+    def ev_timer(self, timer: Any) -> None:
+        if self._calls and (line := self._bulletin()):
+            for call in self._calls:
+                call.tell(line)
 
 
 class _Call(EventHandler):  # type: ignore[misc]
@@ -101,6 +117,10 @@ class _Call(EventHandler):  # type: ignore[misc]
         self._began_s = self._heard_s = time.monotonic()
         self._started = self._settled = False
         self._last_words = ""
+
+    def tell(self, line: str) -> None:
+        if self._started and not self._settled:
+            self.worker.write(f"{line}\n".encode())
 
     def ev_read(self, worker: Any, node: str, sname: str, msg: bytes) -> None:
         line = msg.decode(errors="replace").strip()

@@ -6,20 +6,22 @@ import socket
 import sys
 import tempfile
 import threading
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from functools import partial
 from typing import TextIO
 
 from qualify import __version__
+from qualify.firmware.inventory import take_inventory
 from qualify.harness.interrupts import Interrupts
-from qualify.harness.options import OPTIONS, parse_options
+from qualify.harness.options import OPTIONS, parse_bmcs, parse_options
 from qualify.harness.pairs import counted
 from qualify.harness.runner import run_checks
+from qualify.harness.sources import with_bmcs
 from qualify.harness.stage import Stage, Step
 from qualify.harness.subject import HostUnderTest
 from qualify.hosts import Host
-from qualify.hosts.live import LiveHost
 from qualify.load.answers import known_answers
 from qualify.load.messages import Job
 from qualify.load.supervisor import Ending
@@ -28,6 +30,7 @@ from qualify.model.errors import InputError
 from qualify.model.profile import Deadlines
 from qualify.model.record import RunRecord
 from qualify.profiles import GENERIC, load_profile
+from qualify.rack.bulletins import Told
 from qualify.rack.tasks import ALIVE, ANSWER, Answer, Task
 
 _ALIVE_EVERY_S = 2.0
@@ -55,7 +58,8 @@ def perform(task: Task) -> Answer:
         with closing(_open(task, (task.profile or load_profile(GENERIC)).deadlines)) as hardware:
             if task.kind == "team":
                 return _team(task, hardware)
-            return Answer(before=hardware.read(), addresses=_addresses(task.names))
+            inventory = take_inventory(reading := hardware.read(), hardware.facility.read_plant())
+            return Answer(before=reading, inventory=inventory, addresses=_addresses(task.names))
     except InputError as error:
         return Answer(refusal=str(error))
 
@@ -77,8 +81,14 @@ def _beat(line: TextIO, done: threading.Event) -> None:
         os.kill(os.getpid(), signal.SIGTERM)
 
 
-def _open(task: Task, deadlines: Deadlines) -> Host:
-    return task.simulation.host(task.host, for_a_team=task.kind == "team") if task.simulation else LiveHost(deadlines)
+def _open(task: Task, deadlines: Deadlines, stdin: int | None = None) -> Host:
+    """A live host that is told of no BMC reads the one that its own environment names."""
+    simulated = task.simulation.host(task.host, for_a_team=task.kind == "team") if task.simulation else None
+    access = task.bmcs if task.bmcs.urls or simulated else parse_bmcs(defaultdict(str)).of_host(task.host)
+    hardware = with_bmcs(simulated, access, deadlines)
+    if stdin is not None:
+        hardware.facility = Told(hardware.facility, deadlines.bmc_silence_s, stdin)
+    return hardware
 
 
 def _run(task: Task) -> Answer:
@@ -87,8 +97,10 @@ def _run(task: Task) -> Answer:
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile("w+") as complaints:
         given = {**task.options, "host": task.host, "out": scratch if task.simulation else None}
         overrides = {
-            "open_host": partial(_open, task),
+            "open_host": partial(_open, task, stdin=os.dup(0) if task.told_the_draw else None),  # pytest closes it
             "named_profile": task.profile,
+            "manifest": task.manifest,
+            "in_a_rack": True,
             "stagger_s": task.stagger_s,
             "on_record": records.append,
             "report": not task.simulation,

@@ -3,13 +3,14 @@
 import re
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from qualify.child import qualify_command
 from qualify.harness.options import OPTIONS, Option, RunOptions, parse_options, whole_number
 from qualify.model.errors import InputError
-from qualify.model.parts import natural_order
+from qualify.model.parts import HOST, natural_order
+from qualify.probes.redfish.access import RACK_PART
 
 RACK_OPTIONS = (
     Option("--hosts", "HOSTS", "The domain's hosts, such as rack01-tray[01-18]."),
@@ -59,6 +60,17 @@ def parse_rack_options(given: Mapping[str, Any], *, stop_early: bool = False) ->
     port = whole_number("--port", given["port"], least=1024) or 29600
     if port > 65000:
         raise InputError(f"--port {port} leaves no room for 256 ports")
+    named = [name for name in run.bmcs.urls if name != HOST and not RACK_PART.fullmatch(name)]
+    if strange := [name for name in named if hosts and name not in (*hosts, *absent)]:
+        raise InputError(
+            f"--bmc: {strange[0]!r} is neither one of the hosts, nor a part such as shelf1, cdu or switch4"
+        )
+    if len(hosts) > 1 and "{host}" not in run.bmcs.urls.get(HOST, "{host}"):
+        if given["bmc"]:
+            raise InputError("--bmc: each host has its own BMC; write {host} for its name, or give HOST=URL for each")
+        # This machine's environment names its own BMC. Each host goes by its own.
+        urls = {name: url for name, url in run.bmcs.urls.items() if name != HOST}
+        run = replace(run, bmcs=run.bmcs.model_copy(update={"urls": urls}))
     passed_on = {name: given[name] for name in _PASSED_ON} | {"since": run.since and run.since.isoformat()}
     return RackOptions(
         run=run,

@@ -9,17 +9,27 @@ from qualify import __version__
 from qualify.analysis.catalogue import make_finding, subject_of
 from qualify.analysis.causes import consolidate
 from qualify.harness.checklist import Checklist
-from qualify.harness.recorder import identity_of, stated_limits
+from qualify.harness.recorder import failures_of, identity_of, stated_limits
 from qualify.model.findings import Finding, Severity, verdict_of
 from qualify.model.parts import in_tray, natural_order, tray_of
 from qualify.model.readings import known
-from qualify.model.record import FORMAT_VERSION, ChangedLimit, Coverage, LinkState, Outcome, RunRecord, Source
+from qualify.model.record import (
+    FORMAT_VERSION,
+    ChangedLimit,
+    Coverage,
+    LinkReport,
+    LinkState,
+    Outcome,
+    RunRecord,
+    Source,
+)
 from qualify.profiles import changed_limits
 from qualify.rack.options import RackOptions
 from qualify.rack.roster import Roster
 from qualify.rack.subject import RackUnderTest
 
 _BLAMING_CHECK = "every_nvlink_runs_clean"
+_SKEW_CHECK = "like_parts_have_like_firmware"
 _LINK_CODES = ("nvlink-errors", "nvlink-transient", "nvlink-down")
 
 
@@ -54,7 +64,8 @@ class RackRecorder:
 
     def record(self, unfinished: str | None, elapsed_s: float) -> RunRecord:
         rack, run, checks = self._rack, self._options.run, self.checklist.results()
-        outcomes, findings = {check.outcome for check in checks}, self._findings()
+        outcomes, links = {check.outcome for check in checks}, rack.links.reports()
+        findings = self._findings({check.name for check in checks}, links)
         drivers = {driver for reading in rack.roster.readings.values() if (driver := known(reading.driver))}
         record = RunRecord(
             format_version=FORMAT_VERSION,
@@ -64,7 +75,12 @@ class RackRecorder:
             host=self._name,
             plan=rack.plan.name,
             profile=rack.profile.name,
-            profile_detected=rack.profile_detected,
+            profile_detected=rack.roster.named is None,
+            platform=rack.firmware.platform,
+            firmware=rack.firmware.inventory.components,
+            manifest=rack.firmware.use,
+            equipment=rack.facility.plant.equipment,
+            telemetry=rack.facility.trace.telemetry(),
             started_at=self._started_at,
             duration_s=round(rack.roster.took_s if run.simulate else elapsed_s, 3),
             since=run.since,
@@ -84,25 +100,27 @@ class RackRecorder:
             findings=tuple(findings),
             coverage=self._coverage(),
             whole=False,
-            links=tuple(sorted(rack.links.reports(), key=lambda link: natural_order(link.part))),
+            links=tuple(sorted(links, key=lambda link: natural_order(link.part))),
             trays=tuple(rack.roster.trays),
             hosts=tuple(rack.records.values()),
         )
         return record.model_copy(update={"whole": not record.gaps})
 
-    def _findings(self) -> list[Finding]:
-        """A host sees only its own end of a link, so its word on links gives way where the rack has its own."""
-        blamed = any(check.name == _BLAMING_CHECK for check in self.checklist.results())
-        reports = self._rack.links.reports() if blamed else []
+    def _findings(self, checked: set[str], links: list[LinkReport]) -> list[Finding]:
+        """A host sees only its own end of a link, and its own few parts, so its word gives way to the rack's."""
+        reports = links if _BLAMING_CHECK in checked else []
 
         def gives_way(finding: Finding) -> bool:
+            if finding.code == "firmware-skew":
+                return "host" in finding.evidence and _SKEW_CHECK in checked
             if finding.code not in _LINK_CODES or "host" not in finding.evidence:
                 return False
             least = LinkState.PERSISTENT if finding.severity is Severity.FAIL else LinkState.TRANSIENT
             return any(r.state.rank >= least.rank and f"{r.part}/".startswith(f"{finding.part}/") for r in reports)
 
         by_tray: dict[str | None, list[Finding]] = {}
-        for finding in (*filterfalse(gives_way, self.checklist.findings), *lost_hosts(self._rack.roster)):
+        always = (*lost_hosts(self._rack.roster), *failures_of(self._rack.facility.alarms, ()))
+        for finding in (*filterfalse(gives_way, self.checklist.findings), *always):
             by_tray.setdefault(tray_of(finding.part), []).append(finding)
         kept = [finding for group in by_tray.values() for finding in consolidate(group, {})]
         return sorted(kept, key=lambda f: (-f.severity.rank, -f.count * (f.code in _LINK_CODES), natural_order(f.part)))

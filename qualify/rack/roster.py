@@ -23,7 +23,7 @@ class Roster:
     def __init__(
         self, options: RackOptions, launcher: Launcher, simulation: SimRack | None, say: Callable[[str], None]
     ) -> None:
-        self.say = say
+        self._say, self._run = say, options.run
         self.named = load_profile(options.run.profile) if options.run.profile else None
         self.profile: Profile = self.named or load_profile(GENERIC)
         self.absent = options.absent
@@ -40,6 +40,7 @@ class Roster:
         for answer in answers.values():
             self.addresses |= answer.addresses
         self.readings: dict[str, HostReading] = {host: answer.before for host, answer in answers.items()}
+        self.inventories = {host: answer.inventory for host, answer in answers.items()}
         self.profile = self.named or max(
             (detect_profile(reading.gpus) for reading in self.readings.values()),
             key=lambda profile: profile.gpus_per_host or 0,
@@ -78,9 +79,10 @@ class Roster:
         """The answers of those that give one. The others are noted, and are not asked again."""
         if not tasks:
             return {}
-        self.say(step)
+        self._say(step)
         shared: dict[str, Any] = {"version": __version__, "profile": self.named, "simulation": self._simulation}
-        given = {host: Task(host=host, **shared, **fields) for host, fields in tasks.items()}
+        bmcs, shared["manifest"] = self._run.bmcs, self._run.manifest
+        given = {host: Task(host=host, bmcs=bmcs.of_host(host), **shared, **fields) for host, fields in tasks.items()}
         outcomes = self._launcher.launch(given, 1.5 * seconds + _SETTLING_S, self.profile.deadlines.host_silence_s)
         answers = {}
         for host, outcome in outcomes.items():
@@ -99,7 +101,8 @@ class Roster:
         """By chassis and tray index, where NVML gives them and they are unique. Others go by their names."""
         chassis = sorted({serial for host in self.readings if (serial := self._of_tray(host, "chassis_serial"))})
         numbers: dict[str, int] = {}
-        for host in self.readings if (domain := self.profile.domain) else ():
+        domain = self.profile.domain
+        for host in self.readings:
             serial, index = self._of_tray(host, "chassis_serial"), self._of_tray(host, "tray_index")
             if domain and index is not None:
                 number = (chassis.index(serial) if serial else 0) * domain.trays + index + 1

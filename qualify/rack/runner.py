@@ -17,16 +17,17 @@ from qualify.files import bundled
 from qualify.harness.interrupts import Interrupts
 from qualify.harness.output import Output
 from qualify.harness.runner import pytest_arguments
+from qualify.harness.sources import open_facility
 from qualify.model.errors import InputError
-from qualify.model.findings import Verdict
 from qualify.model.parts import natural_order
+from qualify.probes.redfish.service import StillFacility
+from qualify.profiles import GENERIC, load_profile
 from qualify.rack.launch import Forks, Launcher, Shells
 from qualify.rack.options import RackOptions, parse_rack_options
 from qualify.rack.plugin import RackPlugin
 from qualify.rack.record import RackRecorder
 from qualify.rack.roster import Roster
 from qualify.rack.subject import RackUnderTest
-from qualify.report.summary import print_error, print_run
 from qualify.report.wording import printable
 from qualify.sim.rack import SimRack
 
@@ -36,20 +37,30 @@ def run_rack(given: Mapping[str, Any], expression: str | None = None, *, stop_ea
     options, interrupts = parse_rack_options(given, stop_early=stop_early), Interrupts()
     started_at, started_s = datetime.now(UTC), time.monotonic()
     name = options.run.host or _name_of(options)
-    with interrupts.handled(), tempfile.TemporaryDirectory() as scratch:
-        speaker = _Speaker()
-        launcher: Launcher = Forks(lambda: interrupts.reason)
+    with interrupts.handled(), tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
+        speaker, simulation, rack = _Speaker(), _simulation(options, name), None
+        deadlines = load_profile(options.run.profile or GENERIC).deadlines
+        facility = open_facility(options.run.bmcs.of_rack(), deadlines)
+        facility = facility or (simulation.equipment.facility() if simulation else StillFacility({}))
+        stack.callback(facility.close)
+
+        def stop() -> str | None:
+            return interrupts.reason or (rack.facility.alarm() if rack and rack.plan.has_load else None)
+
+        launcher: Launcher = Forks(stop)
         if options.launcher:
             launcher = Shells(
                 options.launcher,
                 options.remote_command,
                 options.launcher_options,
-                lambda: interrupts.reason,
+                stop,
                 lambda host, reason: speaker.say(f"{host} is given up on: {reason}"),
+                lambda: rack.facility.bulletin() if rack else None,
             )
-        rack = RackUnderTest(
-            Roster(options, launcher, _simulation(options, name), lambda step: speaker.say(f"{step} ...")), options
-        )
+        roster = Roster(options, launcher, simulation, lambda step: speaker.say(f"{step} ..."))
+        with interrupts.breakable():
+            facility.read_plant()
+        rack = RackUnderTest(roster, options, facility)
         recorder = RackRecorder(rack, options, name, started_at)
         output = Output(options.run.out, options.run.plan.name, started_at)
 
@@ -65,22 +76,24 @@ def run_rack(given: Mapping[str, Any], expression: str | None = None, *, stop_ea
         checks, junit = RackPlugin(rack, recorder, interrupts, begin, journal, stop_early), Path(scratch, "junit.xml")
         with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(complaints := io.StringIO()):
             pytest.main(
-                [*pytest_arguments(bundled("checks") / "rack", expression), "-s", f"--junitxml={junit}"], [checks]
+                [
+                    str(bundled("checks") / "facility"),
+                    *pytest_arguments(bundled("checks") / "rack", expression),
+                    "-s",
+                    f"--junitxml={junit}",
+                ],
+                [checks],
             )
         if checks.input_error or not checks.begun:
             raise checks.input_error or InputError(
                 complaints.getvalue().strip().removeprefix("ERROR: ") or "no check of the rack was selected"
             )
-        record = recorder.record(interrupts.reason or checks.unfinished, time.monotonic() - started_s)
+        record = recorder.record(stop() or checks.unfinished, time.monotonic() - started_s)
         output.save(record, durable=True)
         if record.plan != "prejob":
             output.save_report(record)
         output.save_junit(junit)
-    print_run(record, output.folder, as_json=options.run.json)
-    if output.problem:
-        print_error(output.problem)
-        return record.verdict.exit_code or Verdict.INCOMPLETE.exit_code
-    return record.verdict.exit_code
+    return output.conclude(record, as_json=options.run.json)
 
 
 def _name_of(options: RackOptions) -> str:

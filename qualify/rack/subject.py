@@ -12,13 +12,18 @@ from qualify.analysis.isolate import Trial, isolate
 from qualify.analysis.link_errors import MOST_ROUNDS, LinkLedger, sent_bytes
 from qualify.analysis.links import links_up
 from qualify.analysis.ports import rails
+from qualify.firmware.inventory import Inventory, in_rack, with_plant
+from qualify.firmware.manifest import COMPONENTS, SHARED
+from qualify.harness.budgets import rack_budget_w, require_leak_detectors
+from qualify.harness.firmware import FirmwareUnderTest
 from qualify.load.device import Team
 from qualify.load.messages import Trouble
 from qualify.load.teamwork import LARGEST_BYTES, Kind, TeamResult
-from qualify.model.errors import InputError
+from qualify.model.facility import Facility
 from qualify.model.plans import PLANS, Phase
 from qualify.model.readings import Missing, Port, Reading, known
 from qualify.model.record import RunRecord
+from qualify.rack.facility import RackFacility
 from qualify.rack.options import RackOptions
 from qualify.rack.roster import Roster
 from qualify.rack.tasks import Answer
@@ -48,31 +53,37 @@ class Fabric:
 class RackUnderTest:
     """`unfit` has the hosts that take no part in teams, with their parts' troubles. `answers` is from all teams."""
 
-    def __init__(self, roster: Roster, options: RackOptions) -> None:
+    def __init__(self, roster: Roster, options: RackOptions, facility: Facility) -> None:
         self.roster, self.profile, self.plan = roster, roster.profile, options.run.plan
-        self.profile_detected = roster.named is None
         self.links = LinkLedger(self.profile.limits.nvlink.ber.value)
         self.unfit: dict[str, dict[str, Trouble]] = {}
         self.answers: list[tuple[str, Answer]] = []
         self.records: dict[str, RunRecord] = {}
         self._options, self._ports, self._seeds = options, cycle(range(options.port, options.port + 256)), count()
         self._scale = options.run.duration_s / self.plan.duration_s if self.plan.has_load else 0
-        self._budget_w = options.run.rack_budget_w or self.profile.limits.power.rack_budget_w
-        if self._budget_w and Phase.STEPS in self.plan.phases:
-            blind = [host for host, reading in roster.readings.items() if isinstance(reading.coolant.leak, Missing)]
-            if self.profile.rack is None:
-                raise InputError(
-                    f"a rack budget needs `rack`, with `hosts` and `power_w`, which {self.profile.name} lacks"
-                )
-            if blind and self.profile.cooling == "liquid" and not options.run.leak_waiver:
-                raise InputError(
-                    f"steps in phase need a leak detector, which {blind[0]} lacks, or --leak-waiver with a reason"
-                )
+        self.facility = RackFacility(facility, self.profile, rack_budget_w(self.profile, options.run))
+        if self.facility.rack_budget_w and Phase.STEPS in self.plan.phases:
+            require_leak_detectors(self.profile, options.run, roster.readings)
         rated = int(self.profile.ratings.nvlinks.value) if self.profile.ratings.nvlinks else 0
         for part, gpu in roster.gpus.items():
             if not gpu.fault and known(gpu.links_up) is not None and (links_up(gpu) or self.profile.domain):
                 for link in set(range(rated)) - links_up(gpu):
                     self.links.add_down(f"{part}/link{link}")
+
+    @cached_property
+    def firmware(self) -> FirmwareUnderTest:
+        """What only hosts have is for their own runs to miss."""
+        roster = self.roster
+        own = [
+            each for host, shown in roster.inventories.items() for each in in_rack(shown.components, roster.parts[host])
+        ]
+        return FirmwareUnderTest(
+            with_plant(Inventory(tuple(own), {}), self.facility.plant),
+            self._options.run.manifest,
+            self.profile,
+            {part: gpu for part, gpu in roster.gpus.items() if gpu.fault is None},
+            elsewhere=set(COMPONENTS) - set(SHARED if self.profile.domain else ()),
+        )
 
     def run_each_host(self) -> dict[str, RunRecord]:
         """Their own power steps start apart, since stepping a rack in phase needs a budget."""
@@ -82,7 +93,7 @@ class RackUnderTest:
             host: {"kind": "run", "options": options, "stagger_s": _STAGGER_S * n / len(hosts)}
             for n, host in enumerate(hosts)
         }
-        answers = self.roster.ask(f"Each host's own {self.plan.name}", tasks, self._options.run.duration_s)
+        answers = self._run(f"Each host's own {self.plan.name}", tasks, self._options.run.duration_s)
         self.records = {host: answer.record for host, answer in answers.items() if answer.record}
         for host, record in self.records.items():
             self.links.add_reports(record.links, f"{self.roster.parts[host]}/")
@@ -118,7 +129,7 @@ class RackUnderTest:
     @cached_property
     def steps(self) -> Reading[dict[str, RunRecord]]:
         run = self._options.run
-        if not self._budget_w:
+        if not self.facility.rack_budget_w:
             return Missing("unsupported", "stepping a rack in phase needs --rack-budget")
         hosts = self._fit()
         at = run.steps_at or datetime.now(UTC) + timedelta(seconds=_STEPS_LEAD_S)
@@ -127,7 +138,7 @@ class RackUnderTest:
         options |= {"since": datetime.now(UTC).isoformat()}
         seconds = max(0, (at - datetime.now(UTC)).total_seconds()) + self.plan.divide(run.duration_s)[Phase.STEPS]
         task = {"kind": "run", "options": options, "expression": _STEPS_CHECKS}
-        answers = self.roster.ask("Power steps in phase", dict.fromkeys(hosts, task), seconds)
+        answers = self._run("Power steps in phase", dict.fromkeys(hosts, task), seconds)
         return {host: answer.record for host, answer in answers.items() if answer.record}
 
     def _fit(self, *, again: bool = False) -> list[str]:
@@ -138,6 +149,12 @@ class RackUnderTest:
                 if answer.troubles or not answer.before.gpus:
                     self.unfit[host] = answer.troubles
         return [host for host in self.roster.present if host not in self.unfit]
+
+    def _run(self, step: str, tasks: dict[str, dict[str, Any]], seconds: float) -> dict[str, Answer]:
+        """With a budget, hosts that are started through a launcher are told the rack's draw."""
+        told = bool(self.facility.rack_budget_w and self._options.launcher and self.facility.bulletin())
+        tasks = {host: task | {"told_the_draw": told} for host, task in tasks.items()}
+        return self.facility.follow(step, lambda: self.roster.ask(step, tasks, seconds))
 
     def _ask(self, step: str, tasks: dict[str, dict[str, Any]], seconds: float = 0) -> dict[str, Answer]:
         answers = self.roster.ask(step, tasks, seconds)
@@ -167,9 +184,7 @@ class RackUnderTest:
                 }
                 for host, gpu, team in self._team(ranks):
                     tasks.setdefault(host, task | {"teams": {}})["teams"][gpu] = team
-            answers = self._ask(step, tasks, seconds)
-            for host, answer in answers.items():
-                self.links.add_round(answer.links_before, answer.links_after, f"{self.roster.parts[host]}/")
+            answers = self._counted(step, tasks, seconds)
             teams = [self._outcome(group, answers) for group in groups]
             if not any(team.problem for team in teams) or attempt == _MOST_ATTEMPTS - 1:
                 break
@@ -177,6 +192,16 @@ class RackUnderTest:
             if hosts == before:
                 break
         return teams
+
+    def _counted(self, step: str, tasks: dict[str, dict[str, Any]], seconds: float) -> dict[str, Answer]:
+        """A round of traffic, with what both ends of each link counted in it."""
+        facility, parts = self.facility, self.roster.parts
+        ports = facility.source.read_switch_ports()
+        answers = facility.follow(step, lambda: self._ask(step, tasks, seconds))
+        before = {f"{parts[h]}/{gpu}": own for h, answer in answers.items() for gpu, own in answer.links_before.items()}
+        after = {f"{parts[h]}/{gpu}": own for h, answer in answers.items() for gpu, own in answer.links_after.items()}
+        self.links.add_round(before, facility.with_far_ends(after, self.roster.gpus, facility.gains(ports)))
+        return answers
 
     def _outcome(self, group: list[str], answers: dict[str, Answer]) -> Fabric:
         team = Fabric(group)

@@ -3,6 +3,8 @@ except through NCCL."""
 
 from typing import Any, Literal
 
+from qualify.firmware.inventory import Inventory
+from qualify.firmware.manifest import Manifest
 from qualify.load.device import Team
 from qualify.load.messages import Trouble
 from qualify.load.teamwork import Kind, TeamResult
@@ -10,6 +12,7 @@ from qualify.model.findings import Finding, Frozen
 from qualify.model.profile import Profile
 from qualify.model.readings import HostReading, Link
 from qualify.model.record import RunRecord
+from qualify.probes.redfish.access import Access
 from qualify.sim.rack import SimRack
 
 # What a host's lines on stdout start with. A login shell may print others.
@@ -26,11 +29,14 @@ class Task(Frozen):
     kind: Literal["survey", "run", "team"]
     host: str
     profile: Profile | None = None
+    manifest: Manifest | None = None
+    bmcs: Access = Access()
     simulation: SimRack | None = None
     names: tuple[str, ...] = ()
     options: dict[str, Any] = {}
     expression: str | None = None
     stagger_s: float = 0
+    told_the_draw: bool = False
     teams: dict[str, Team] = {}
     kinds: tuple[Kind, ...] = ()
     times: int = 1
@@ -43,6 +49,7 @@ class Answer(Frozen):
     refusal: str | None = None
     before: HostReading = HostReading()
     after: HostReading = HostReading()
+    inventory: Inventory = Inventory((), {})
     addresses: dict[str, str] = {}
     record: RunRecord | None = None
     results: dict[str, TeamResult] = {}

@@ -91,6 +91,10 @@ def row_remap_failure(gpu: SimGpu, size: float) -> None:
     gpu.log_xid(64, "pid='<unknown>', name=<unknown>, Row Remapper: Failed to remap a row")
 
 
+def firmware_old(gpu: SimGpu, size: float) -> None:
+    gpu.identity = replace(gpu.identity, vbios="97.10.3E.00.05")
+
+
 def slow_gpu(gpu: SimGpu, size: float) -> None:
     gpu.clock_share *= 1 - _MOST_SPEED_LOST * size
 
@@ -177,6 +181,7 @@ _FAULTS_OF: dict[str, tuple[Callable[..., None], ...]] = {
         ecc_uncorrectable,
         ecc_storm,
         row_remap_failure,
+        firmware_old,
         slow_gpu,
         hbm_slow,
         hbm_stuck_bit,

@@ -3,16 +3,21 @@
 import random
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 
 from qualify.load.supervisor import Crew
-from qualify.model.parts import device_of
+from qualify.model.facility import Facility
+from qualify.model.parts import COOLANT, HOST, device_of
 from qualify.model.readings import Aer, BusGpu, Coolant, Fault, GpuReading, HostReading, Link, LogEvent, Reading, Sample
 from qualify.model.record import Source
 from qualify.probes.kernel_log import parse_events
+from qualify.sim.bmc import SimBmc
 from qualify.sim.crew import SimCrew
 from qualify.sim.device import SimDevice
 from qualify.sim.fabric import Neighbours
+from qualify.sim.facility import SimFacility, host_bmc
 from qualify.sim.faults import Parts, inject
 from qualify.sim.gpu import DRIVER, Place, SimGpu, number_from
 from qualify.sim.hbm import SAMPLE_BYTES
@@ -20,6 +25,8 @@ from qualify.sim.heat import Loop
 from qualify.sim.links import Nic
 from qualify.sim.machine import Ram, SimMachine
 from qualify.sim.platforms import platform_named
+
+_KERNEL = "6.8.0-1021-nvidia-64k"
 
 
 class SimHost:
@@ -54,8 +61,23 @@ class SimHost:
         for injection in injections:
             inject(injection, self.parts)
         self.uptime_s = 3600.0  # at the start of the run
-        self._now_s = 0.0
+        self._now_s, self._seed = 0.0, seed
+        self._facility: Facility | None = None
         self._booted_at = datetime.now(UTC) - timedelta(seconds=self.uptime_s)
+
+    @cached_property
+    def bmc(self) -> SimBmc:
+        return host_bmc(self.gpus[0].platform, self.name, self._seed, self.gpus, self.loop)
+
+    @property
+    def facility(self) -> Facility:
+        """Its own BMC, unless it is given another."""
+        self._facility = self._facility or SimFacility({HOST: self.bmc}, self.now_s)
+        return self._facility
+
+    @facility.setter
+    def facility(self, other: Facility) -> None:
+        self._facility = other
 
     def now_s(self) -> float:
         return self._now_s
@@ -65,6 +87,7 @@ class SimHost:
 
     def read(self) -> HostReading:
         self.sleep(0.1)
+        self.facility.read_plant()
         gpus = tuple(gpu.read(self._now_s) for gpu in self.gpus)
         return HostReading(
             DRIVER,
@@ -80,13 +103,16 @@ class SimHost:
             coolant=self.read_coolant(),
             ports=tuple(nic.read(self._now_s) for nic in self.nics),
             gpudirect=True,
+            kernel=_KERNEL,
         )
 
     def read_links(self) -> Mapping[str, tuple[Link, ...]]:
         return {gpu.part: gpu.links.read() for gpu in self.gpus if not gpu.fault}
 
     def read_coolant(self) -> Coolant:
-        return self.loop.read(sum(gpu.power.watts for gpu in self.gpus))
+        coolant = self.loop.read(sum(gpu.power.watts for gpu in self.gpus))
+        told = self.facility.read_gauges().leaks.get(COOLANT, False)
+        return coolant if told is False or coolant.leak is True else replace(coolant, leak=told)
 
     def sample(self) -> Mapping[str, Sample | Fault]:
         return {gpu.part: gpu.sample(self._now_s) for gpu in self.gpus}
@@ -109,4 +135,5 @@ class SimHost:
         return SimDevice(gpu, self._now_s, Neighbours(self.gpus, self.peers), self.sample_bytes)
 
     def close(self) -> None:
-        """A simulation holds nothing open."""
+        if self._facility:
+            self._facility.close()

@@ -3,10 +3,12 @@
 import random
 from functools import cached_property
 
-from qualify.analysis.wiring import path_of
+from qualify.analysis.wiring import far_end_of, path_of
 from qualify.model.errors import InputError
 from qualify.model.findings import Frozen
-from qualify.model.parts import is_shared, tray_of
+from qualify.model.parts import CDU, is_shared, tray_of
+from qualify.sim.equipment import Supplies
+from qualify.sim.facility import RackEquipment
 from qualify.sim.faults import FAULTS, nvlink_marginal, parse_injection
 from qualify.sim.gpu import Place, number_from
 from qualify.sim.host import SimHost
@@ -14,6 +16,9 @@ from qualify.sim.platforms import platform_named
 
 # The start of the part's name, and the share of its links that are spoilt at size 1.
 RACK_FAULTS = {"switch-asic": ("switch", 0.9), "cartridge": ("cartridge", 0.35)}
+# Those of the equipment that BMCs show, each with an example of its part.
+EQUIPMENT_FAULTS = {"psu-sag": "shelf1/psu3", "pump-failed": "cdu/pump2", "nvlink-far-end": "tray03/gpu2/link7"}
+_PUMPS = ("cdu/pump1", "cdu/pump2")
 _HOSTS_WITHOUT_A_DOMAIN = 4
 _SAMPLE_BYTES = 4096
 
@@ -51,16 +56,19 @@ class SimRack(Frozen):
         }
         for injection in self.injections:
             fault, part, _ = parse_injection(injection)
+            if _is_of_equipment(fault, part):
+                continue
             if fault in RACK_FAULTS:
                 fitting = sorted(each for each in shared if each.startswith(RACK_FAULTS[fault][0]))
                 if part not in fitting:
                     choice = f"one from {fitting[0]} to {fitting[-1]}" if fitting else "in a domain that spans hosts"
                     raise InputError(f"--inject {injection}: the part must be {choice}")
             elif fault not in FAULTS:
-                known = ", ".join(sorted([*FAULTS, *RACK_FAULTS]))
+                known = ", ".join(sorted([*FAULTS, *RACK_FAULTS, *EQUIPMENT_FAULTS]))
                 raise InputError(f"--inject {injection}: no fault {fault!r}; choose from {known}")
             elif tray_of(part) not in trays or "/" not in part:
                 raise InputError(f"--inject {injection}: in a rack, a part starts with {trays[0]}/ to {trays[-1]}/")
+        shared |= {*self.equipment.bmcs, *self._supplies(self.equipment), *_PUMPS} if self.equipment.bmcs else set()
         if strange := [part for part in self.replaced if tray_of(part) not in trays and part not in shared]:
             raise InputError(f"--replaced {strange[0]}: this rack has no such part")
 
@@ -70,6 +78,44 @@ class SimRack(Frozen):
         if for_a_team:
             host.peers, host.sample_bytes = self._made.__getitem__, _SAMPLE_BYTES
         return host
+
+    @cached_property
+    def equipment(self) -> RackEquipment:
+        """Raises `InputError` for a fault on a part that it lacks."""
+        platform = platform_named(self.platform)
+        equipment = RackEquipment(platform, self.name, self.seed)
+        for injection in self.injections:
+            fault, part, size = parse_injection(injection)
+            if not _is_of_equipment(fault, part):
+                continue
+            if not equipment.bmcs:
+                raise InputError(f"--inject {injection}: only a domain that spans hosts has such equipment")
+            if fault == "psu-sag" and (found := self._supplies(equipment).get(part)):
+                found[0].resistances[found[1]] *= 1 + 24 * size
+            elif fault == "pump-failed" and part in _PUMPS:
+                equipment.cdu.wear[_PUMPS.index(part)] = size
+            elif fault == "leak":
+                equipment.cdu.leaks = size > 0
+            elif fault == "nvlink-far-end" and (end := self._far_ends().get(part)):
+                equipment.far_ber[end] = 1e-10 * size**2
+            else:
+                raise InputError(f"--inject {injection}: the part must be one such as {EQUIPMENT_FAULTS[fault]}")
+        return equipment
+
+    @staticmethod
+    def _supplies(equipment: RackEquipment) -> dict[str, tuple[Supplies, int]]:
+        shelves = equipment.shelves.items()
+        return {f"{part}/psu{n + 1}": (own, n) for part, own in shelves for n in range(len(own.resistances))}
+
+    def _far_ends(self) -> dict[str, tuple[str, int]]:
+        platform = platform_named(self.platform)
+        links = {
+            f"tray{host.place.tray:02}/{gpu.part}/link{number}": gpu.identity
+            for host in self._made.values()
+            for gpu in host.gpus
+            for number in range(platform.links)
+        }
+        return {link: far_end_of(link, gpu, platform.domain)[:2] for link, gpu in links.items()}
 
     @cached_property
     def _made(self) -> dict[str, SimHost]:
@@ -103,3 +149,7 @@ class SimRack(Frozen):
             for index, gpu in enumerate(host.gpus)
             for link in range(platform.links)
         }
+
+
+def _is_of_equipment(fault: str, part: str) -> bool:
+    return fault in EQUIPMENT_FAULTS or (fault, part) == ("leak", CDU)

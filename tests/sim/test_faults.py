@@ -19,6 +19,7 @@ CAUGHT = {
     "gpu-lost@gpu2": ("inventory", "gpu-lost", "reboot"),
     "ecc-uncorrectable@gpu2": ("inventory", "ecc-uncorrectable", "reset-gpu"),
     "row-remap-failure@gpu2": ("inventory", "row-remap-failure", "replace"),
+    "firmware-old@gpu2": ("inventory", "firmware-skew", "update-firmware"),
     "nvlink-down@gpu2/link7": ("inventory", "nvlink-down", "reseat"),
     "nic-down@nic/mlx5_1": ("inventory", "nic-down", "reseat"),
     "leak@coolant": ("inventory", "coolant-leak", "power-off"),

@@ -1,0 +1,17 @@
+"""The host's firmware, against the manifest and against itself."""
+
+from qualify.firmware.manifest import SHARED
+from qualify.harness import WARN
+from qualify.harness.types import Host, Sheet
+
+
+def test_firmware_matches_the_manifest(host: Host, sheet: Sheet) -> None:
+    """The host matches one approved bundle as a whole, and no blocked one."""
+    sheet.findings += host.on_chosen_gpus(host.firmware.judge(sheet))
+    if host.profile.domain and not host.in_a_rack and (racks := [c for c in host.firmware.match.unread if c in SHARED]):
+        sheet.report("firmware-of-the-rack", WARN, ", ".join(racks))
+
+
+def test_like_parts_have_like_firmware(host: Host, sheet: Sheet) -> None:
+    """GPUs, NICs and supplies of one model all have the same versions."""
+    sheet.findings += host.on_chosen_gpus(host.firmware.skew(sheet))

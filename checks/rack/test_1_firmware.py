@@ -1,0 +1,16 @@
+"""The firmware of the rack's switches and shelves, and that of its hosts against each other."""
+
+from qualify.harness.sheet import Sheet
+from qualify.model.parts import tray_of
+from qualify.rack.subject import RackUnderTest as Rack
+
+
+def test_firmware_matches_the_manifest(rack: Rack, sheet: Sheet) -> None:
+    """The switches and supplies are of the bundle that the hosts have. Each host's own run judges the rest."""
+    findings = rack.firmware.judge(sheet)
+    sheet.findings += [finding for finding in findings if not tray_of(finding.part)]
+
+
+def test_like_parts_have_like_firmware(rack: Rack, sheet: Sheet) -> None:
+    """Hosts, GPUs, NICs, switches and supplies of one model have the same versions throughout the rack."""
+    sheet.findings += rack.firmware.skew(sheet)

@@ -1,0 +1,71 @@
+"""Firmware findings: one for each part, whatever the number of its components that are off."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from qualify.analysis.catalogue import make_finding, subject_of
+from qualify.firmware.manifest import Bundle
+from qualify.firmware.matching import Match, odd_ones_out
+from qualify.model.findings import Finding, Severity
+from qualify.model.parts import HOST, tray_of
+from qualify.model.readings import GpuReading
+from qualify.model.record import Component
+
+Gpus = Mapping[str, GpuReading]
+
+
+def match_findings(found: Match, gpus: Gpus) -> list[Finding]:
+    """`gpus` is by part. A blocked match says all that needs saying."""
+    if found.blocked or not found.wrong:
+        code, severity = ("blocked", Severity.FAIL) if found.blocked else ("deprecated", Severity.WARN)
+        return [
+            finding
+            for bundle, hits in found.blocked or found.deprecated
+            for finding in _by_part(f"firmware-{code}", severity, [(hit, "") for hit in hits], gpus, bundle)
+        ]
+    assert found.nearest
+    remarks = [(component, f", not {found.nearest.wants(component.component)}") for component in found.wrong]
+    return _by_part("firmware-mismatch", Severity.FAIL, remarks, gpus, found.nearest)
+
+
+def skew_findings(components: Sequence[Component], bundles: Sequence[Bundle], gpus: Gpus) -> list[Finding]:
+    """Where a manifest allows both versions, it is a warning. Where it refuses the usual one, that is its to say."""
+    graded: dict[Severity, list[tuple[Component, str]]] = {Severity.FAIL: [], Severity.WARN: []}
+    for odd, usual in odd_ones_out(components):
+        naming = [bundle for bundle in bundles if bundle.status != "blocked" and odd.component in bundle.components]
+        if not naming or any(bundle.allows(odd.component, usual) for bundle in naming):
+            graded[Severity.WARN if naming else Severity.FAIL].append((odd, f", and most have {usual}"))
+    return [f for severity, remarks in graded.items() for f in _by_part("firmware-skew", severity, remarks, gpus, None)]
+
+
+def _by_part(
+    code: str, severity: Severity, remarks: Sequence[tuple[Component, str]], gpus: Gpus, bundle: Bundle | None
+) -> list[Finding]:
+    """What every GPU of a host has alike is the host's."""
+    sizes = Counter(map(tray_of, gpus))
+    alike = Counter((tray_of(c.part), c.component, c.version) for c, _ in remarks if c.part in gpus)
+    grouped: dict[str, list[tuple[Component, str]]] = {}
+    for component, remark in remarks:
+        tray = tray_of(component.part)
+        everywhere = alike[tray, component.component, component.version] == sizes[tray] > 1
+        grouped.setdefault(tray or HOST if everywhere else component.part, []).append((component, remark))
+    about = f"bundle {bundle.name}{f': {bundle.reason}' if bundle.reason else ''}" if bundle else None
+    return [
+        make_finding(
+            code,
+            severity,
+            part,
+            subject_of(part, gpus.get(part)),
+            re.sub(r"\s+", " ", "; ".join(filter(None, [*_in_words(own), about]))),
+            evidence={
+                "components": [c.model_dump(include={"component", "part", "version"}) for c, _ in own],
+                **({"bundle": bundle.name, "reason": bundle.reason} if bundle else {}),
+            },
+        )
+        for part, own in grouped.items()
+    ]
+
+
+def _in_words(remarks: Iterable[tuple[Component, str]]) -> Iterable[str]:
+    return dict.fromkeys(f"{component.component} is {component.version}{remark}" for component, remark in remarks)

@@ -1,0 +1,63 @@
+"""The versions that a host shows, and the components that it cannot."""
+
+from typing import NamedTuple
+
+from qualify.firmware.manifest import COMPONENTS
+from qualify.model.facility import Plant
+from qualify.model.parts import HOST, in_tray
+from qualify.model.readings import HostReading, Missing, Reading, known
+from qualify.model.record import Component, RunRecord
+
+
+class Inventory(NamedTuple):
+    """`unread` says why a component is not known for every part that has it."""
+
+    components: tuple[Component, ...]
+    unread: dict[str, str]
+
+
+def take_inventory(reading: HostReading, plant: Plant) -> Inventory:
+    """A GPU that has failed as a whole is one finding already, and is left out."""
+    shown: list[tuple[str, str, str | None, Reading[str]]] = [
+        ("driver", HOST, None, reading.driver),
+        ("kernel", HOST, None, reading.kernel),
+    ]
+    shown += [
+        (f"gpu.{name}", gpu.part, known(gpu.name), getattr(gpu, name))
+        for name in ("vbios", "inforom", "gsp")
+        for gpu in reading.gpus
+        if gpu.fault is None
+    ]
+    unreadable = Missing("error", "its fw_ver cannot be read")
+    ports = {port.device: port for port in known(reading.ports) or ()}
+    shown += [("nic", f"nic/{name}", port.model or None, port.firmware or unreadable) for name, port in ports.items()]
+    components = [Component(component=c, part=p, item=i, version=v) for c, p, i, v in shown if isinstance(v, str) and v]
+    unread = {
+        c: f"{part}: {why}" if part != HOST else str(why) for c, part, _, why in shown if isinstance(why, Missing)
+    }
+    return with_plant(Inventory(tuple(components), unread if ports else {"nic": str(reading.ports), **unread}), plant)
+
+
+def with_plant(inventory: Inventory, plant: Plant) -> Inventory:
+    components = (*inventory.components, *plant.firmware)
+    versioned = {component.part for component in plant.firmware}
+    mute = [e.part for e in plant.equipment if e.kind == "psu" and e.state != "Absent" and e.part not in versioned]
+    why = str(plant.lacking) if plant.lacking is not None else next(iter(plant.problems.values()), "nothing shows it")
+    unread = {name: why for name in COMPONENTS if name not in {component.component for component in components}}
+    return Inventory(components, unread | ({"psu": f"{mute[0]} shows none"} if mute else {}) | inventory.unread)
+
+
+def in_rack(components: tuple[Component, ...], tray: str) -> list[Component]:
+    return [component.model_copy(update={"part": in_tray(tray, component.part)}) for component in components]
+
+
+def components_of(record: RunRecord) -> tuple[Component, ...]:
+    """A record that lists none still has its driver and its GPUs' own."""
+    of_gpus = [
+        Component(component=f"gpu.{name}", part=gpu.part, version=version, item=gpu.name)
+        for gpu in record.gpus
+        for name, version in gpu.firmware
+        if version
+    ]
+    driver = [Component(component="driver", part=HOST, version=record.driver)] if record.driver else []
+    return record.firmware or ((*driver, *of_gpus) if record.scope == "node" else ())

@@ -1,0 +1,122 @@
+"""From records: a manifest of what a good host has, and the updates that others need."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import yaml
+
+from qualify.firmware.inventory import Inventory, components_of
+from qualify.firmware.manifest import COMPONENTS, SHARED, Bundle, Manifest
+from qualify.firmware.matching import match, wrong_for
+from qualify.firmware.versions import order_of
+from qualify.model.errors import InputError
+from qualify.model.findings import Frozen
+from qualify.model.parts import is_facility, natural_order
+from qualify.model.record import Component, RunRecord
+from qualify.profiles import GENERIC, PLATFORMS, load_profile
+
+
+class Update(Frozen):
+    component: str
+    part: str
+    item: str | None
+    target: str | None
+    installed: str
+    wanted: str
+
+
+class Need(Frozen):
+    """Of a host or, for its switches and shelves, of a rack. `unread` has what its record does not show."""
+
+    host: str
+    scope: str
+    rack: str | None
+    bundle: str | None
+    updates: tuple[Update, ...]
+    unread: tuple[str, ...]
+
+
+class _Subject(NamedTuple):
+    record: RunRecord
+    rack: str | None
+    components: tuple[Component, ...]
+
+
+def snapshot(record: RunRecord, name: str) -> str:
+    """A manifest that approves what the record shows. Every version is quoted, so that any YAML reader keeps it."""
+    versions: dict[str, set[str]] = {}
+    for subject in _subjects([record]):
+        for component in subject.components:
+            versions.setdefault(component.component, set()).add(component.version)
+    if not versions:
+        raise InputError(f"the record of {record.host} shows no firmware")
+    listed = {c: sorted(versions[c], key=lambda v: order_of(c, v)) for c in COMPONENTS if c in versions}
+    quoted = {c: [_Quoted(v) for v in own] if len(own) > 1 else _Quoted(own[0]) for c, own in listed.items()}
+    platforms = {} if _platform(record) == GENERIC else {"platforms": [_platform(record)]}
+    bundle = {"name": _Quoted(name), "status": "approved", **platforms, "components": quoted}
+    about = f"From the {record.source} run {record.run_id} on {record.host}"
+    return yaml.dump({"description": about, "bundles": [bundle]}, Dumper=_Dumper, sort_keys=False, width=200)
+
+
+def plan(records: Iterable[RunRecord], manifest: Manifest, bundle_name: str | None = None) -> list[Need]:
+    """By each host's latest record. Without a name, the aim is the approved bundle that takes the fewest updates."""
+    if bundle_name and not any(b.name == bundle_name and b.status == "approved" for b in manifest.bundles):
+        raise InputError(f"--bundle {bundle_name}: {manifest.name} approves no bundle of that name")
+    latest: dict[tuple[str, str], _Subject] = {}
+    for subject in sorted(_subjects(records), key=lambda each: each.record.started_at):
+        earlier = latest.get(key := (subject.record.scope, subject.record.host), subject)
+        latest[key] = subject._replace(rack=subject.rack or earlier.rack)
+    needs = [
+        _need(subject, manifest.bundles_for(_platform(subject.record)), bundle_name) for subject in latest.values()
+    ]
+    return sorted(needs, key=lambda need: natural_order(need.host))
+
+
+def _subjects(records: Iterable[RunRecord]) -> Iterator[_Subject]:
+    for record in records:
+        if record.scope == "rack":
+            yield _Subject(record, record.host, tuple(c for c in record.firmware if is_facility(c.part)))
+            yield from (_Subject(own, record.host, components_of(own)) for own in record.hosts)
+        else:
+            yield _Subject(record, None, components_of(record))
+
+
+def _platform(record: RunRecord) -> str:
+    return record.platform or (record.profile if record.profile in PLATFORMS else GENERIC)
+
+
+def _need(subject: _Subject, bundles: Sequence[Bundle], bundle_name: str | None) -> Need:
+    record, components = subject.record, subject.components
+    in_a_domain = _platform(record) in PLATFORMS and load_profile(_platform(record)).domain is not None
+    # A rack answers for what its hosts share, and they for the rest.
+    own = [name for name in COMPONENTS if (name in SHARED and in_a_domain) == (record.scope == "rack")]
+    aims = [b for b in bundles if b.status == "approved" and bundle_name in (None, b.name)]
+    aim = min(aims, key=lambda bundle: len(wrong_for(bundle, components)), default=None)
+    wanted = {component: aim.wants(component.component) for component in wrong_for(aim, components)} if aim else {}
+    # Where updates are due, they may well end a blocked match. If not, the next plan says so.
+    for bundle, hits in [] if wanted else match(bundles, Inventory(components, {})).blocked:
+        wanted |= dict.fromkeys(hits, f"other than in the blocked bundle {bundle.name}")
+    order = list(dict.fromkeys([*(aim.components if aim else ()), *COMPONENTS]))
+    shown = {component.component for component in components}
+    return Need(
+        host=record.host,
+        scope=record.scope,
+        rack=subject.rack,
+        bundle=aim.name if aim else None,
+        updates=tuple(
+            Update(component=c.component, part=c.part, item=c.item, target=c.target, installed=c.version, wanted=aimed)
+            for c, aimed in sorted(wanted.items(), key=lambda entry: order.index(entry[0].component))
+        ),
+        unread=tuple(name for name in (aim.components if aim else ()) if name in own and name not in shown),
+    )
+
+
+class _Quoted(str):
+    __slots__ = ()
+
+
+class _Dumper(yaml.SafeDumper):
+    pass
+
+
+_Dumper.add_representer(_Quoted, lambda dumper, text: dumper.represent_scalar("tag:yaml.org,2002:str", text, '"'))

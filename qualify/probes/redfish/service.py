@@ -1,0 +1,165 @@
+"""One Redfish service with what was last read from it, and the readings of several put together."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain
+
+from qualify.model.facility import NO_BMC, NO_METER, Gauges, Plant, SwitchPort, Worked
+from qualify.model.parts import COOLANT, HOST, is_shelf
+from qualify.model.readings import Missing, Reading, known
+from qualify.probes.redfish.cooling import survey_cooling
+from qualify.probes.redfish.inventory import survey_inventory
+from qualify.probes.redfish.power import survey_power
+from qualify.probes.redfish.survey import LEAK, Gauge, Survey
+from qualify.probes.redfish.switches import find_ports, read_port, survey_switches
+from qualify.probes.redfish.tree import Document, RedfishError, Tree, Walker
+
+_NO_SENSOR = Missing("unsupported", "the BMC has no such sensor")
+
+
+class Service:
+    """A reading stands for `silence_s`, so that one null or one failed request is no loss of telemetry.
+
+    Threads may read and sweep at once: each entry of `_taken` is replaced whole.
+    """
+
+    def __init__(self, name: str, tree: Tree, now_s: Callable[[], float], silence_s: float) -> None:
+        self.name, self.tree = name, tree
+        self.found: Survey | None = None
+        self.problem: str | None = "it has not answered yet"
+        self._now_s, self._silence_s = now_s, silence_s
+        self._taken: dict[tuple[str, str, str], tuple[float, float]] = {}
+        self._sweep_problem: str | None = None
+        self._ports: dict[str, dict[str, str]] = {}
+
+    def survey(self) -> None:
+        """If it fails, what an earlier one found stands beside the problem."""
+        walker = Walker(self.tree)
+        try:
+            root = walker.root()
+            found = Survey(self.name, walker, root, walker.members(root, "Chassis"))
+            for look in (survey_inventory, survey_power, survey_switches, survey_cooling):
+                look(found)
+            walker.get(gauge.uri for gauge in found.gauges)
+        except RedfishError as error:
+            self.problem = str(error)
+            return
+        self._take(found.gauges, walker.documents)
+        self.found, self.problem = found, None
+
+    def sweep(self, *, leaks: bool) -> None:
+        gauges = [gauge for gauge in (self.found.gauges if self.found else ()) if gauge.leak is leaks]
+        uris = list(dict.fromkeys(gauge.uri for gauge in gauges))
+        try:
+            self._take(gauges, dict(zip(uris, self.tree.fetch(uris), strict=True)))
+        except RedfishError as error:
+            self._sweep_problem = str(error)
+
+    def read_ports(self) -> dict[str, list[SwitchPort]]:
+        try:
+            for asic, document in self.found.ports.items() if self.found else ():
+                if asic not in self._ports:
+                    self._ports[asic] = find_ports(Walker(self.tree), document)
+            return {
+                asic: [
+                    read_port(name, found or {})
+                    for name, found in zip(ports, self.tree.fetch([*ports.values()]), strict=True)
+                ]
+                for asic, ports in self._ports.items()
+                if ports and all(ports.values())
+            }
+        except RedfishError as error:
+            self.problem = f"its ports' counters: {error}"
+            return {}
+
+    def readings(self) -> tuple[dict[str, dict[str, float]], dict[str, Reading[bool]], set[str]]:
+        """Its values and leaks by part, and the parts whose readings have stopped coming."""
+        oldest_s, taken = self._now_s() - self._silence_s, dict(self._taken)
+        values: dict[str, dict[str, float]] = {}
+        for (part, _, name), (value, at_s) in taken.items():
+            if name != LEAK and at_s >= oldest_s:
+                values.setdefault(part, {})[name] = value
+        silent = {part for (part, _, name), (_, at_s) in taken.items() if name != LEAK and at_s < oldest_s}
+        if self.found is None:  # then it may have detectors, for all that is known
+            place = {} if is_shelf(self.name) else {COOLANT if self.name == HOST else self.name}
+            return values, dict.fromkeys(place, Missing("error", f"the BMC does not answer: {self.problem}")), silent
+        leaks: dict[str, Reading[bool]] = {}
+        for gauge in self.found.gauges:
+            if gauge.leak and known(leaks.get(gauge.part, False)) is not True:
+                wet, at_s = taken.get(key := (gauge.part, gauge.uri, LEAK), (0, oldest_s))
+                if wet or (key in taken and at_s >= oldest_s):
+                    leaks[gauge.part] = True if wet else leaks.get(gauge.part, False)
+                else:
+                    leaks[gauge.part] = Missing("error", self._sweep_problem or f"{gauge.uri} gives no state")
+        return values, leaks, silent
+
+    def _take(self, gauges: Iterable[Gauge], documents: Mapping[str, Document | None]) -> None:
+        """A leak is latched: a detector that was wet once has said enough."""
+        now_s = self._now_s()
+        for gauge in gauges:
+            for name, value in gauge.read(documents.get(gauge.uri) or {}).items():
+                key = gauge.part, gauge.uri, name
+                if value is not None and not (gauge.leak and self._taken.get(key, (0,))[0]):
+                    self._taken[key] = value, now_s
+
+
+def plant_of(services: Sequence[Service], lacking: Missing) -> Plant:
+    found = [service.found for service in services if service.found]
+    return Plant(
+        lacking=None if services else lacking,
+        services=tuple(service.name for service in services),
+        problems={service.name: service.problem for service in services if service.problem},
+        dead_links={each.name: tuple(each.walker.dead_links) for each in found if each.walker.dead_links},
+        documents={each.name: each.walker.documents for each in found},
+        equipment=tuple(chain.from_iterable(each.equipment for each in found)),
+        redundancy=tuple(chain.from_iterable(each.redundancy for each in found)),
+        firmware=tuple(chain.from_iterable(each.firmware for each in found)),
+    )
+
+
+def gauges_of(services: Sequence[Service], lacking: Missing) -> Gauges:
+    """A shelf with no meter of its own, and a host, draw what their supplies take in."""
+    values: dict[str, dict[str, float]] = {}
+    leaks: dict[str, Reading[bool]] = {}
+    silent = {service.name for service in services if service.found is None}
+    for service in services:
+        own_values, own_leaks, own_silent = service.readings()
+        values, leaks, silent = values | own_values, leaks | own_leaks, silent | own_silent
+    summed: dict[str, float] = {}
+    for part, own in values.items():
+        if (watts := own.get("input_w", own.get("output_w"))) is not None:
+            owner = part.rpartition("/")[0] or HOST
+            summed[owner] = summed.get(owner, 0) + watts
+    for owner, watts in summed.items():
+        values.setdefault(owner, {}).setdefault("power_w", watts)
+    metered = [own["power_w"] for part, own in values.items() if is_shelf(part) and "power_w" in own]
+    rack_w: Reading[float] = sum(metered) if metered else NO_METER
+    if mute := sorted(part for part in silent if is_shelf(part) and "power_w" not in values.get(part, ())):
+        mute = [part for part in mute if "/" not in part or part.partition("/")[0] not in values]
+        rack_w = Missing("error", f"{mute[0]} gives no readings") if mute else rack_w
+    return Gauges(values, leaks, rack_w, _NO_SENSOR if any(s.name == HOST for s in services) else lacking)
+
+
+class StillFacility:
+    """Services that answer at once and never change, as a capture's do; or none at all."""
+
+    def __init__(self, trees: Mapping[str, Tree], lacking: Missing = NO_BMC) -> None:
+        self._services, self._lacking = [Service(name, tree, float, 1) for name, tree in trees.items()], lacking
+        for service in self._services:
+            service.survey()
+        self._gauges = gauges_of(self._services, lacking)
+
+    def read_plant(self, *, again: bool = False) -> Plant:
+        return plant_of(self._services, self._lacking)
+
+    def read_gauges(self) -> Gauges:
+        return self._gauges
+
+    def read_switch_ports(self) -> Mapping[str, Sequence[SwitchPort]]:
+        """Counters are judged by their change, and these have none."""
+        return {}
+
+    def follow(self, work: Callable[[], Worked], see: Callable[[float, Gauges], None]) -> None:
+        work()
+
+    def close(self) -> None:
+        """It holds nothing open."""

@@ -1,0 +1,180 @@
+"""A session with a live BMC. BMCs are slow, answer 503, and have room for few sessions."""
+
+import json
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import httpx
+
+from qualify.probes.redfish.access import PASSWORD, USER, Access
+from qualify.probes.redfish.tree import ROOT, Document, RedfishError, at, items, text, uri_of
+
+MOST_BYTES = 8 * 2**20
+ATTEMPTS = 4
+_AT_ONCE = 4
+_LONGEST_PAUSE_S = 5.0
+_BUSY = (429, 500, 502, 503, 504)
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: httpx.Headers
+    document: Document | None
+
+    def __str__(self) -> str:
+        """Without the BMC's message on a login, which may repeat what it was sent."""
+        error = at(self.document, "error")
+        said = text((items(error, "@Message.ExtendedInfo") or [{}])[0], "Message") or text(error, "message")
+        return f"HTTP {self.status}" + f" ({said})" * bool(said)
+
+
+class Session:
+    """Logs in at the first request, and again if the BMC forgets it. Threads may share it. It must be closed."""
+
+    def __init__(self, url: str, access: Access, timeout_s: float) -> None:
+        self.url = httpx.URL(url)
+        self._credentials, self._timeout_s = access.credentials(url), timeout_s
+        headers = {"Accept": "application/json", "OData-Version": "4.0"}
+        # A proxy from the environment would be another host.
+        self._client = httpx.Client(verify=access.tls(), timeout=timeout_s, trust_env=False, headers=headers)
+        self._lock, self._closed = threading.Lock(), threading.Event()
+        self._proof: dict[str, Any] | None = None
+        self._own: httpx.URL | None = None
+        self._refusal: str | None = None
+
+    def fetch(self, uris: Sequence[str]) -> list[Document | None]:
+        if len(uris) < 2:
+            return [self._get(uri) for uri in uris]
+        with ThreadPoolExecutor(_AT_ONCE) as pool:
+            try:
+                return list(pool.map(self._get, uris))
+            finally:
+                pool.shutdown(cancel_futures=True)
+
+    def request(self, method: str, uri: str, **content: Any) -> Reply:
+        if (url := self._here(uri)) is None:
+            raise RedfishError(f"{uri} is on another host")
+        for expired in (False, True):
+            proof = self._log_in()
+            reply = self._persist(method, url, **proof, **content)
+            if reply.status != 401:
+                return reply
+            with self._lock:
+                if expired or "headers" not in proof:
+                    self._refuse(reply)
+                if self._proof is proof:
+                    self._log_out()
+        raise AssertionError
+
+    def close(self) -> None:
+        self._closed.set()
+        with self._lock:
+            self._log_out()
+        self._client.close()
+
+    def _get(self, uri: str) -> Document | None:
+        for _ in range(ATTEMPTS):
+            if self._here(uri) is None:
+                return None
+            reply = self.request("GET", uri)
+            if reply.status not in (301, 302, 307, 308):
+                break
+            uri = reply.headers.get("Location", "")
+        if reply.status in (404, 410):
+            return None
+        if reply.status != 200 or reply.document is None:
+            raise RedfishError(f"{uri}: {reply if reply.status != 200 else 'the answer is not a JSON object'}")
+        return reply.document
+
+    def _here(self, uri: str) -> httpx.URL | None:
+        """None for a link to anywhere but this BMC, where the token must not go."""
+        try:
+            url = self.url.join(uri)
+        except (httpx.InvalidURL, ValueError):
+            return None
+        return (
+            url if uri and (url.scheme, url.netloc, url.userinfo) == (self.url.scheme, self.url.netloc, b"") else None
+        )
+
+    def _log_in(self) -> dict[str, Any]:
+        """What a request must carry. A refused password is not tried again, since that would lock the account."""
+        with self._lock:
+            if self._refusal or self._closed.is_set():
+                raise RedfishError(self._refusal or "the session is closed")
+            if self._proof is None:
+                self._proof = self._open() if self._credentials else {}
+            return self._proof
+
+    def _open(self) -> dict[str, Any]:
+        user, password = self._credentials or ("", "")
+        root = self._persist("GET", self.url.join(f"{ROOT}/"))
+        if root.status in _BUSY:
+            raise RedfishError(f"{ROOT}: {root}")
+        sessions = self._here(uri_of(at(root.document, "Links", "Sessions")) or f"{ROOT}/SessionService/Sessions")
+        reply = sessions and self._persist("POST", sessions, json={"UserName": user, "Password": password})
+        if not reply or reply.status in (404, 405, 501):
+            return {"auth": (user, password)}
+        if reply.status in (400, 401, 403):
+            self._refuse(reply)
+        if reply.status not in (200, 201, 204) or not (token := reply.headers.get("X-Auth-Token")):
+            raise RedfishError(f"it opened no session (HTTP {reply.status}); it may have too many")
+        # Behind a gateway, a BMC may give the session's place under another name for itself.
+        place = reply.headers.get("Location") or uri_of(reply.document) or ""
+        self._own = self._here(place) or self._here(place[place.find(ROOT) :] if ROOT in place else "")
+        return {"headers": {"X-Auth-Token": token}}
+
+    def _refuse(self, reply: Reply) -> None:
+        hint = f"; set {USER} and {PASSWORD}, or give --bmc-credentials" * (self._credentials is None)
+        self._refusal = f"it {'wants' if hint else 'refused the'} credentials (HTTP {reply.status}){hint}"
+        raise RedfishError(self._refusal)
+
+    def _log_out(self) -> None:
+        own, proof, self._own, self._proof = self._own, self._proof, None, None
+        if own and proof:
+            with suppress(RedfishError):
+                self._persist("DELETE", own, **proof)
+
+    def _persist(self, method: str, url: httpx.URL, **content: Any) -> Reply:
+        """A POST that may have arrived is not sent twice."""
+        for attempt in range(1, ATTEMPTS + 1):
+            pause_s = 0.1 * 2**attempt
+            try:
+                reply = self._exchange(method, url, **content)
+                if reply.status not in (_BUSY if method != "POST" else (429, 503)) or attempt == ATTEMPTS:
+                    return reply
+                asked = reply.headers.get("Retry-After", "")
+                pause_s = min(_LONGEST_PAUSE_S, float(asked)) if asked.isdecimal() else pause_s
+            except (httpx.HTTPError, RuntimeError) as error:
+                slow, unsent = isinstance(error, httpx.TimeoutException), isinstance(error, httpx.ConnectError)
+                untrusted = "CERTIFICATE_VERIFY_FAILED" in str(error)
+                if untrusted or attempt >= (2 if slow else ATTEMPTS) or (method == "POST" and not unsent):
+                    cause = f"no answer within {self._timeout_s:g} s" if slow else str(error) or type(error).__name__
+                    raise RedfishError(
+                        f"{self.url.netloc.decode()}: {cause}{'; --bmc-ca names its CA' * untrusted}"
+                    ) from None
+            if method == "DELETE":
+                time.sleep(pause_s)
+            elif self._closed.wait(pause_s):
+                break
+        raise RedfishError("the session is closed")
+
+    def _exchange(self, method: str, url: httpx.URL, **content: Any) -> Reply:
+        """httpx's timeout is for each read, which an answer that drips never reaches."""
+        body = bytearray()
+        with self._client.stream(method, url, **content) as response:
+            until_s = time.monotonic() + self._timeout_s
+            for chunk in response.iter_bytes():
+                body += chunk
+                if len(body) > MOST_BYTES:
+                    raise RedfishError(f"{url.path}: the answer is larger than {MOST_BYTES // 2**20} MiB")
+                if time.monotonic() > until_s:
+                    raise httpx.ReadTimeout("")
+        try:
+            document = json.loads(body)
+        except (ValueError, RecursionError):
+            document = None
+        return Reply(response.status_code, response.headers, document if isinstance(document, dict) else None)

@@ -1,0 +1,41 @@
+"""NVSwitches: their health, and the counters of their ports."""
+
+import re
+
+from qualify.model.facility import SwitchPort
+from qualify.model.parts import HOST
+from qualify.probes.redfish.survey import Survey
+from qualify.probes.redfish.tree import Document, Walker, number, numbered, text, uri_of
+
+
+def asic_part(service: str, position: int) -> str:
+    """A host's own NVSwitches are no part of a rack."""
+    return f"nvswitch{position}" if service == HOST else f"{service}/asic{position}"
+
+
+def survey_switches(survey: Survey) -> None:
+    """A switch tray's BMC may have no fabric, and show each ASIC only as a chassis."""
+    fabrics = [fabric for fabric in survey.walker.members(survey.root, "Fabrics") if _is_nvlink(fabric, "FabricType")]
+    asics = [switch for fabric in fabrics for switch in survey.walker.members(fabric, "Switches")]
+    asics = asics or [c for c in survey.chassis if re.fullmatch(r"([A-Z]+_)?NVSwitch_?\d+", text(c, "Id") or "")]
+    for position, asic in numbered(asics, first=0).items():
+        survey.add(part := asic_part(survey.name, position), "switch", asic)
+        if uri_of(asic.get("Ports")):
+            survey.ports[part] = asic
+
+
+def find_ports(walker: Walker, asic: Document) -> dict[str, str]:
+    """The way to each NVLink port's counters, by its name, in the order of their numbers."""
+    ports = numbered([port for port in walker.members(asic, "Ports") if _is_nvlink(port, "PortProtocol")], first=0)
+    return {text(port, "Id") or str(position): uri_of(port.get("Metrics")) or "" for position, port in ports.items()}
+
+
+def read_port(name: str, metrics: Document) -> SwitchPort:
+    """As at the GPU's end, errors that FEC corrected and those marked as from upstream do not count."""
+    errors = max(number(metrics, "RXErrors") or 0, number(metrics, "Oem", "Nvidia", "SymbolErrors") or 0)
+    recoveries = number(metrics, "Oem", "Nvidia", "LinkErrorRecoveryCount") or 0
+    return SwitchPort(name, int(errors), int(recoveries))
+
+
+def _is_nvlink(document: Document, key: str) -> bool:
+    return "nvlink" in f"{text(document, key)} {text(document, 'Id')}".lower()

@@ -1,0 +1,127 @@
+"""A rack's shelves, cooling unit and switch trays, which the machine that runs the rack reads for all of its hosts."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from qualify.analysis.link_errors import Counters
+from qualify.analysis.wiring import far_end_of
+from qualify.harness.facility import FacilityUnderTest
+from qualify.harness.telemetry import Trace
+from qualify.load.messages import Trouble
+from qualify.load.safety import leak_troubles
+from qualify.model.facility import Facility, Gauges, SwitchPort, Worked
+from qualify.model.parts import RACK
+from qualify.model.profile import Profile
+from qualify.model.readings import GpuReading, Link, Missing, known
+from qualify.model.record import RunRecord
+from qualify.rack.tasks import Answer
+
+Ports = Mapping[str, Sequence[SwitchPort]]
+
+
+class RackFacility(FacilityUnderTest):
+    """`alarms` holds why all load was stopped, by part. `far_errors` has what switches counted, by their port."""
+
+    def __init__(self, source: Facility, profile: Profile, rack_budget_w: float | None) -> None:
+        super().__init__(source, profile.requires.rack, rack_budget_w, profile.domain.racks if profile.domain else 1)
+        self.alarms: dict[str, Trouble] = {}
+        self.far_errors: dict[tuple[str, str, str | None], int] = defaultdict(int)
+        self.ports_read = 0
+        self.trace = Trace(0, ())
+        self._domain, self._elapsed_s = profile.domain, 0.0
+
+    def alarm(self) -> str | None:
+        """Why no load may start, or go on."""
+        self.alarms |= leak_troubles(self.source.read_gauges().leaks)
+        return next((f"all load was stopped ({part}: {trouble.detail})" for part, trouble in self.alarms.items()), None)
+
+    def bulletin(self) -> str | None:
+        """What hosts are told for their governors: the mean draw of a rack, `lost`, or nothing if there is no meter."""
+        if isinstance(rack_w := self.source.read_gauges().rack_w, Missing):
+            return "lost" if rack_w.kind == "error" else None
+        return f"{rack_w / self.racks:.0f}"
+
+    def follow(self, step: str, ask: Callable[[], dict[str, Answer]]) -> dict[str, Answer]:
+        """Takes the readings while the hosts work. Their own times count from the step's start, to within seconds."""
+        answers: dict[str, Answer] = {}
+        began_s, drawn = self._elapsed_s, list[tuple[float, float]]()
+
+        def work() -> Worked:
+            answers.update(ask())
+            drawn.extend(_sum_of_gpus(answer.record for answer in answers.values() if answer.record))
+            return Worked(max((answer.took_s for answer in answers.values()), default=0), drawn)
+
+        def see(at_s: float, gauges: Gauges) -> None:
+            self._elapsed_s = began_s + at_s
+            self.trend.add(self._elapsed_s, gauges)
+            self.trace.add_gauges(self._elapsed_s, gauges)
+
+        self.source.follow(work, see)
+        for at_s, watts in drawn:
+            self.trend.add_gpus(began_s + at_s, watts)
+            self.trace.add_late(began_s + at_s, RACK, "gpus_w", watts)
+        self._elapsed_s = max([self._elapsed_s, *(began_s + answer.took_s for answer in answers.values())])
+        self.trace.add_step(step, began_s, self._elapsed_s)
+        return answers
+
+    def with_far_ends(
+        self, links: Mapping[str, Sequence[Link]], gpus: Mapping[str, GpuReading], gains: Ports
+    ) -> Counters:
+        """A GPU counts only what it receives. What it sends wrong shows at the switch, and is the same link's."""
+
+        def both_ends(link: Link, part: str, gpu: GpuReading) -> Link:
+            asic, index, ports = far_end_of(part, gpu, self._domain)
+            if len(gains.get(asic, ())) != ports or not ports or not any((far := gains[asic][index])[1:]):
+                return link
+            self.far_errors[asic, far.name, part] += far.errors + far.recoveries
+            errors, recoveries = known(link.errors), known(link.recoveries)
+            return replace(
+                link,
+                errors=link.errors if errors is None else errors + far.errors,
+                recoveries=link.recoveries if recoveries is None else recoveries + far.recoveries,
+            )
+
+        return {
+            gpu: [both_ends(link, f"{gpu}/link{number}", gpus[gpu]) for number, link in enumerate(own)]
+            for gpu, own in links.items()
+        }
+
+    def gains(self, before: Ports) -> Ports:
+        """What each port has counted since. That of an ASIC whose ports cannot be told apart is noted on the ASIC."""
+        gains = {
+            asic: [
+                SwitchPort(now.name, max(0, now.errors - then.errors), max(0, now.recoveries - then.recoveries))
+                for then, now in zip(before[asic], ports, strict=True)
+            ]
+            for asic, ports in self.source.read_switch_ports().items()
+            if asic in before
+        }
+        self.ports_read = max(self.ports_read, sum(map(len, gains.values())))
+        for asic, ports in gains.items():
+            if not self._domain or len(ports) != self._domain.ports:
+                for port in ports:
+                    self.far_errors[asic, port.name, None] += port.recoveries
+        return gains
+
+
+def _sum_of_gpus(records: Iterable[RunRecord]) -> list[tuple[float, float]]:
+    """At the middle of each of the longest intervals. Between its loads, a GPU counts with the least that it drew."""
+    rows = [
+        (record.telemetry.interval_s, series.mean, min(watts for watts in series.low if watts is not None))
+        for record in records
+        if record.telemetry
+        for series in record.telemetry.series
+        if series.name == "power_w" and series.part.startswith("gpu")
+    ]
+    longest_s = max((interval_s for interval_s, _, _ in rows), default=1)
+    count = int(max((interval_s * len(means) for interval_s, means, _ in rows), default=0) / longest_s)
+    return [
+        (
+            at_s,
+            sum(
+                (means[n] if (n := int(at_s / each_s)) < len(means) else None) or least for each_s, means, least in rows
+            ),
+        )
+        for at_s in ((number + 0.5) * longest_s for number in range(count))
+    ]

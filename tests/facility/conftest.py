@@ -1,0 +1,3 @@
+from tests.support.bmc import authority, serve
+
+__all__ = ["authority", "serve"]
