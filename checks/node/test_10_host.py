@@ -1,7 +1,7 @@
 """The host's side: its link to each GPU, its memory and its storage."""
 
 from qualify.analysis.siblings import slower_by
-from qualify.harness.types import Gpu, Host, HostLink, HostMemory, Limits, Measure, Ratings, Storage
+from qualify.harness.types import Gpu, Host, HostLink, HostMemory, Limits, Loads, Measure, Ratings, Storage
 from qualify.model.parts import MEMORY, STORAGE
 from qualify.model.readings import Missing
 
@@ -9,7 +9,7 @@ UNCOUNTED = Missing("unsupported", "the kernel counts no corrections")
 
 
 def test_host_link_is_fast_and_true(
-    gpu: Gpu, host: Host, host_link: HostLink, ratings: Ratings, limits: Limits, measure: Measure
+    gpu: Gpu, host: Host, host_link: HostLink, loads: Loads, ratings: Ratings, limits: Limits, measure: Measure
 ) -> None:
     """Pinned memory on the GPU's own NUMA node is reached at full speed each way, and returns what was sent."""
     result, limit, rating = host_link[gpu], limits.host_link, ratings.host_link_gb_s
@@ -25,6 +25,10 @@ def test_host_link_is_fast_and_true(
         measure(name, own, unit="GB/s", **floor, code="host-link-slow")
         slower = slower_by(own, others, rating.value if rating else None)
         measure(name.replace("gb_s", "slower_than_siblings"), slower, unit="share", **siblings, code="host-link-slow")
+        speeds = {part: getattr(each, name) for part, each in host_link.finished().items()}
+        if near and (change := loads.past.change("host_link_is_fast_and_true", name, speeds, gpu.part)):
+            bounds = change.judged_by(limits.history.host_link)
+            measure(name.replace("gb_s", "slower_than_before"), change.share, **bounds, code="host-link-slow")
 
 
 def test_host_memory_holds_every_pattern(host_memory: HostMemory, limits: Limits, measure: Measure) -> None:

@@ -33,8 +33,10 @@ def test_hbm_holds_every_pattern(gpu: Gpu, scrub: Scrub, loads: Loads, limits: L
     )
 
 
-def test_hbm_runs_at_full_speed(gpu: Gpu, scrub: Scrub, ratings: Ratings, limits: Limits, measure: Measure) -> None:
-    """The scrub moves data as fast as the GPU's rating, and as its siblings."""
+def test_hbm_runs_at_full_speed(
+    gpu: Gpu, scrub: Scrub, loads: Loads, ratings: Ratings, limits: Limits, measure: Measure
+) -> None:
+    """The scrub moves data as fast as the GPU's rating, its siblings and its own past."""
     result, rating, limit = scrub[gpu], ratings.hbm_gb_s, limits.siblings
     if result.wrong_words:
         pytest.skip("logging wrong words slows the scrub")
@@ -52,3 +54,6 @@ def test_hbm_runs_at_full_speed(gpu: Gpu, scrub: Scrub, ratings: Ratings, limits
         warn_above=limit.slower_warn,
         code="hbm-slow",
     )
+    speeds = {part: each.bandwidth_gb_s for part, each in scrub.finished().items() if not each.wrong_words}
+    if change := loads.past.change("hbm_runs_at_full_speed", "bandwidth", speeds, gpu.part):
+        measure("slower_than_before", change.share, **change.judged_by(limits.history.speed), code="hbm-slow")

@@ -19,8 +19,8 @@ def test_results_survive_thermal_cycling(gpu: Gpu, cycling: Burn, loads: Loads, 
     measure("swing_c", difference(seen.peak_core_c, seen.least_core_c), unit="C")
 
 
-def test_heat_leaves_each_gpu(gpu: Gpu, host: Host, heat: Heat, limits: Limits, sheet: Sheet) -> None:
-    """The GPU's thermal resistance and time constant are like its siblings'."""
+def test_heat_leaves_each_gpu(gpu: Gpu, host: Host, heat: Heat, loads: Loads, limits: Limits, sheet: Sheet) -> None:
+    """The GPU's thermal resistance and time constant are like its siblings', and it sheds heat as it did before."""
     if isinstance(fit := heat.get(gpu.part, NOT_LOADED), Missing):
         sheet.without(fit)
     others = [theirs for sibling in host.siblings(gpu) if isinstance(theirs := heat.get(sibling.part), Fit)]
@@ -37,6 +37,10 @@ def test_heat_leaves_each_gpu(gpu: Gpu, host: Host, heat: Heat, limits: Limits, 
         warn_above=limit.higher_warn,
         code="cold-plate",
     )
+    now = {part: each.k_per_w for part, each in heat.items() if isinstance(each, Fit)} | {gpu.part: fit.least_k_per_w}
+    if change := loads.past.change("heat_leaves_each_gpu", "resistance_k_w", now, gpu.part, rising=True):
+        bounds = change.judged_by(limits.history.resistance)
+        sheet.measure("resistance_above_before", change.share, **bounds, code="cold-plate")
     if len(others) > 1 and all(each.precise for each in (fit, *others)):
         shorter, longer = sorted((fit.time_constant_s, median(other.time_constant_s for other in others)))
         apart, most = longer / shorter - 1, limit.time_constant_warn

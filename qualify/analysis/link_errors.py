@@ -100,7 +100,7 @@ class LinkLedger:
         return LinkState.TRANSIENT if account.bad_rounds else LinkState.CLEAN if account.rounds else LinkState.UNTESTED
 
 
-def carried_anything(before: Counters, after: Counters) -> bool:
+def all_carried(before: Counters, after: Counters) -> bool:
     """Whether every GPU with a link up has counted more than housekeeping."""
     return all(
         sent_bytes(before.get(gpu, ()), links) > _IDLE_BYTES * len(links)

@@ -10,19 +10,21 @@ from qualify.model.readings import Missing, Reading
 NO_SIBLINGS = Missing("unsupported", "no sibling to compare with")
 
 
+def below_median(own: float, others: Sequence[float]) -> Reading[float]:
+    return 1 - own / median(others) if others else NO_SIBLINGS
+
+
 def slower_by(own: float, others: Sequence[float], rating: float | None) -> Reading[float]:
     """The share by which a GPU is slower than its siblings' median.
 
     Two GPUs cannot outvote each other. The slower is the odd one if it is further from the rating; else both are.
     A rating that lies between them counts as one more sibling, since a lone one may be fast by chance.
     """
-    if not others:
-        return NO_SIBLINGS
     if len(others) == 1:
         slower, faster = sorted((own, others[0]))
         if own == slower or rating is None or abs(slower - rating) < abs(faster - rating):
             return 1 - slower / (median([faster, rating]) if rating and slower < rating < faster else faster)
-    return 1 - own / median(others)
+    return below_median(own, others)
 
 
 def vote(own: Hashable, others: Sequence[Hashable]) -> Literal["agrees", "outvoted", "undecided"]:

@@ -7,8 +7,10 @@ from collections.abc import Callable, Collection
 from functools import partial
 
 from qualify.analysis.busy import other_users
+from qualify.analysis.effort import Effort
 from qualify.analysis.extremes import Extremes
 from qualify.analysis.links import links_up
+from qualify.analysis.past import Past
 from qualify.analysis.response import Response
 from qualify.harness.options import RunOptions
 from qualify.harness.pairs import exercise_pairs
@@ -45,6 +47,8 @@ class Loads:
         self.stage = stage
         self.responses: dict[str, Response] = {}
         self.cycled: dict[str, Extremes] = defaultdict(Extremes)
+        self.efforts: dict[str, Effort] = {}
+        self.past = Past(options.history, host.before.gpus, host.plan.name, host.hardware.source)
         self._host, self._options, self._steps_at_s = host, options, steps_at_s
         self._results: dict[Phase, Reading[Endings]] = {}
 
@@ -96,8 +100,13 @@ class Loads:
         return self.stage.run(Step("Checkpoint write and read"), {STORAGE: job})
 
     def _burn(self, seconds: float) -> Endings:
+        def observe(tick: Tick) -> None:
+            for part in tick.samples.keys() & tick.running:
+                self.efforts[part].add(tick.at_s, tick.samples[part])
+
+        self.efforts = {part: Effort(seconds / 2) for part in self.wanted}  # the main format has at least that
         job = partial(burn, duration_s=seconds, every_format=self._host.plan.every_format)
-        return self._on_all(Step("GEMM burn"), job)
+        return self._on_all(Step("GEMM burn", observe=observe), job)
 
     def _hot_sms(self, seconds: float) -> Endings:
         """A GPU that erred in the burn stopped there and has cooled, and its fault may only show when it is hot."""
@@ -119,8 +128,8 @@ class Loads:
 
         def job(this: Round) -> Job:
             # An extra round keeps the retention, which may be what showed the error.
-            retention_s = (this.seconds or min(seconds, ROUND_S)) * plan.retention_share
-            patterns = plan.patterns if this.seconds else PLANS["prejob"].patterns
+            retention_s = (min(seconds, ROUND_S) if this.extra else this.seconds) * plan.retention_share
+            patterns = PLANS["prejob"].patterns if this.extra else plan.patterns
             duration_s = this.seconds * (1 - plan.retention_share)
             return partial(scrub, patterns=patterns, seed=this.number, duration_s=duration_s, retention_s=retention_s)
 

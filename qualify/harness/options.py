@@ -8,6 +8,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from qualify.files import read_record
 from qualify.firmware.manifest import Manifest, load_manifest
 from qualify.model.errors import InputError
 from qualify.model.plans import PLANS, Phase, Plan
@@ -53,6 +54,7 @@ OPTIONS = (
     Option("--storage", "DIR", "Write a checkpoint to this folder, and read it back."),
     Option("--storage-size", "SIZE", "The checkpoint's size, such as 500MB or 64GB."),
     *BMC_OPTIONS,
+    Option("--history", "RECORD", "An earlier run's record or folder. Each GPU is held to its own past.", "append"),
     Option("--checks", "DIR", "A folder of the site's own checks, run with the built-in ones.", "append"),
     Option("--host", "NAME", "The host's name in the record."),
     Option("--run-token", "TOKEN", "From `qualify gate token`: proves to the gate when the run began."),
@@ -84,6 +86,7 @@ class RunOptions:
     gpus: tuple[str, ...] | None = None
     expect_gpus: int | None = None
     since: datetime | None = None
+    history: tuple[RunRecord, ...] = ()
     checks: tuple[Path, ...] = ()
     host: str | None = None
     run_token: str | None = None
@@ -142,6 +145,8 @@ def parse_options(given: Mapping[str, Any], *, stop_early: bool = False, in_a_ra
     for flag in ("--host", "--leak-waiver", "--run-token", "--job-id"):
         if not (text := given[_NAMES[flag]] or "").isprintable():
             raise InputError(f"{flag} {text!r} has characters that cannot be printed")
+    if given["history"] and in_a_rack:
+        raise InputError("--history is for `qualify run`, which also takes a rack's record")
     checks = tuple(Path(folder) for folder in given["checks"] or ())
     if lacking := [folder for folder in checks if not folder.exists()]:
         raise InputError(f"--checks {lacking[0]}: no such folder")
@@ -154,6 +159,7 @@ def parse_options(given: Mapping[str, Any], *, stop_early: bool = False, in_a_ra
         gpus=tuple(name.strip() for name in given["gpus"].split(",")) if given["gpus"] else None,
         expect_gpus=whole_number("--expect-gpus", given["expect_gpus"], least=1),
         since=parse_since(given["since"]) if given["since"] else None,
+        history=tuple(read_record(Path(path)) for path in given["history"] or ()),
         checks=checks,
         host=given["host"],
         run_token=given["run_token"],

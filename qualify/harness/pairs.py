@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from qualify.analysis.link_errors import MOST_ROUNDS, Counters, carried_anything
+from qualify.analysis.link_errors import MOST_ROUNDS, Counters, all_carried
 from qualify.harness.stage import Stage, Step, Supervise
 from qualify.harness.subject import HostUnderTest
 from qualify.hosts import Host
@@ -19,7 +19,7 @@ def counted(hardware: Host, traffic: Callable[[], object]) -> tuple[Counters, Co
     """The links' counters before and after. The driver may refresh them only now and then."""
     before = hardware.read_links()
     traffic()
-    if not carried_anything(before, after := hardware.read_links()):
+    if not all_carried(before, after := hardware.read_links()):
         hardware.sleep(_COUNTERS_LAG_S)
         after = hardware.read_links()
     return before, after

@@ -11,13 +11,14 @@ from qualify.model.parts import MEMORY
 from qualify.model.readings import HostReading, known
 
 ROUND_S = 1200
+_STRAY = 2  # so many corrections in a round may be one upset, read twice
+_EXPECTED, _LONGEST_EXTRA_S = 8, 120
 
 
 class Round(NamedTuple):
-    """An extra round has no `seconds`."""
-
     number: int
     seconds: float
+    extra: bool
 
 
 def scrub_in_rounds(
@@ -25,14 +26,17 @@ def scrub_in_rounds(
 ) -> dict[str, Ending]:
     """ECC hides a bad cell from a scrub, but counts it, so the counters are read between rounds.
 
-    A part whose count rose in its last round gets brief extra ones, until the count stays still or has risen in more
-    than `limit` rounds in a row. That tells a stray upset from a hard fault.
+    A part whose count rose in its last round gets extra ones, until the count stays still or has risen in more than
+    `limit` rounds in a row. That tells a stray upset from a hard fault. They are a single pass, or as long as several
+    errors would take to come again at the rate that was seen.
     """
     planned, done = max(1, round(duration_s / ROUND_S)), 0
     endings, streaks, longest = {part: Ending() for part in parts}, dict.fromkeys(parts, 0), dict[str, int]()
+    round_s, extra_s = duration_s / planned, dict[str, float]()
     while parts:
         title = f", round {done + 1} of {planned}" * (planned > 1) if done < planned else ", to see if an error returns"
-        jobs = dict.fromkeys(parts, job(Round(done, duration_s / planned * (done < planned))))
+        extra = done >= planned
+        jobs = {part: job(Round(done, extra_s[part] if extra else round_s, extra)) for part in parts}
         before, done = _corrected(stage.latest), done + 1
         for part, ending in stage.run(step._replace(name=step.name + title), jobs).items():
             so_far = endings[part].result
@@ -41,7 +45,10 @@ def scrub_in_rounds(
         after = _corrected(stage.latest)
         for part in parts:
             counted = part in before and part in after
-            streaks[part] = streaks[part] + 1 if counted and after[part] > before[part] else 0
+            new = after[part] - before[part] if counted else 0
+            streaks[part] = streaks[part] + 1 if new > 0 else 0
+            if not extra:
+                extra_s[part] = min(round_s, _LONGEST_EXTRA_S, round_s * _EXPECTED / new) if new > _STRAY else 0
             if counted:
                 longest[part] = max(streaks[part], longest.get(part, 0))
         going_on = [part for part in parts if streaks[part] <= limit and (streaks[part] or done < planned)]

@@ -48,6 +48,11 @@ class BurnResult:
         return {name: work if isinstance(work, Missing) else work[0] / work[1] for name, work in self.work.items()}
 
     @property
+    def speed(self) -> float:
+        """In the main format."""
+        return known(next(iter(self.speeds.values()))) or 0
+
+    @property
     def first_errors(self) -> dict[str, object]:
         return evidence_of(self.errors, format=list(self.digests)[-1][0])
 

@@ -111,6 +111,22 @@ class GemmLimits(Section):
 class SiblingLimits(Section):
     slower_warn: Limit
     slower_fail: Limit
+    per_clock_warn: Limit
+    per_clock_fail: Limit
+    per_watt_warn: Limit
+
+
+class Decline(Section):
+    warn: Limit
+    fail: Limit
+
+
+class HistoryLimits(Section):
+    """By how much a GPU may be worse than in its own first runs."""
+
+    speed: Decline
+    host_link: Decline
+    resistance: Decline
 
 
 class EccLimits(Section):
@@ -216,6 +232,7 @@ class Limits(Section):
     hbm: HbmLimits
     gemm: GemmLimits = GemmLimits()
     siblings: SiblingLimits
+    history: HistoryLimits
     ecc: EccLimits
     pcie: PcieLimits
     thermal: ThermalLimits

@@ -14,6 +14,19 @@ limits:
   siblings:
     slower_warn: {value: 0.05, source: "suite policy: healthy GPUs vary by about 1.5%"}
     slower_fail: {value: 0.10, source: "suite policy: healthy GPUs vary by about 1.5%"}
+    per_clock_warn: {value: 0.04, source: "estimate: like GPUs do the same work in a cycle, but clocks are only sampled"}
+    per_clock_fail: {value: 0.08, source: "estimate: like GPUs do the same work in a cycle, but clocks are only sampled"}
+    per_watt_warn: {value: 0.10, source: "estimate: speed and power each vary by about 1.5%"}
+  history:
+    speed:
+      warn: {value: 0.02, source: "estimate: a GPU repeats itself to within 1%, beside its siblings"}
+      fail: {value: 0.03, source: "estimate: a GPU repeats itself to within 1%, beside its siblings"}
+    host_link:
+      warn: {value: 0.03, source: "estimate: other work on the host takes a little"}
+      fail: {value: 0.06, source: "estimate: other work on the host takes a little"}
+    resistance:
+      warn: {value: 0.07, source: "estimate: a fit from three minutes is good to about 3%"}
+      fail: {value: 0.12, source: "estimate: a fit from three minutes is good to about 3%"}
   ecc:
     required: false
     rounds_with_corrections: {value: 2, source: "suite policy: an error that comes in three rounds running is a hard fault"}

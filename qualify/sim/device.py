@@ -181,7 +181,7 @@ class SimDevice:
         gpu = self._gpu
         if isinstance(operation, Gemm):
             tflop_s = gpu.platform.gemm_tflop_s * _SPEED_BY_FORMAT[operation.shape.format]
-            return operation.shape.tflop / (tflop_s * gpu.clock_share)
+            return operation.shape.tflop / (tflop_s * gpu.clock_share * gpu.work_per_cycle)
         if isinstance(operation, Collective):
             return self._joined().seconds(operation)
         if peer := self._peer_in(operation):

@@ -67,6 +67,7 @@ class SimGpu:
 
         self.hbm_gb_s = platform.hbm_gb_s * rng.gauss(1, UNIT_SPREAD)
         self.clock_share = rng.gauss(1, UNIT_SPREAD)
+        self.work_per_cycle = 1.0
         self.host_link_gb_s = platform.host_link_gb_s * rng.gauss(1, UNIT_SPREAD)
         self.tensor_draw = rng.gauss(0.97, UNIT_SPREAD)
         self.bad_units: list[BadUnit] = []

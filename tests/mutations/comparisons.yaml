@@ -65,7 +65,7 @@
 - file: qualify/analysis/siblings.py
   tests: tests/analysis/test_judgement.py
   changes:
-    no GPU is slower than its siblings: ["return 1 - own / median(others)", "return 0"]
+    no GPU is slower than its siblings: ["return 1 - own / median(others) if", "return 0 if"]
     one slow sibling sets the mark: ["own / median(others)", "own / min(others)"]
     no product is outvoted: ['else "outvoted"', 'else "agrees"']
     a tie is taken for agreement: ['return "undecided"', 'return "agrees"']
@@ -75,6 +75,12 @@
     a link's recoveries are ignored: ["bad = recoveries > 0 or ", "bad = "]
     a link's errors are ignored: [" or errors > 1 + self._ber * 8 * received", ""]
     a link that carried nothing is clean: ["min(sent, received) > _IDLE_BYTES and ", ""]
+- file: qualify/analysis/past.py
+  tests: tests/sim/test_history.py -k "siblings_hide or all_gpus_lost or run_that_failed"
+  changes:
+    no GPU is worse than before: ["Change(own - max", "Change(0 - max"]
+    what siblings lost too is held against a GPU: [" - max(0, median(lost.values() or [0]))", ""]
+    a run that failed sets the mark: ["run.verdict.exit_code) != (plan, source, 0)", "0) != (plan, source, 0)"]
 - file: qualify/analysis/heat.py
   tests: tests/sim/test_cooling.py -k two_gpus
   changes:
@@ -87,4 +93,4 @@
 - file: qualify/harness/rounds.py
   tests: tests/sim/test_faults.py -k "recurring_error or one_correction"
   changes:
-    corrections are never seen: ["after[part] > before[part]", "False"]
+    corrections are never seen: ["if new > 0 else 0", "if False else 0"]

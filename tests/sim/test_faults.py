@@ -171,6 +171,11 @@ def test_one_correction_is_looked_into_and_is_only_info(run_on):
     assert rounds == [0, 1, 0, 0]
 
 
+def test_corrections_too_rare_for_one_pass_are_given_time_to_return(run_on):
+    record = run_on(lambda host: inject("ecc-storm@gpu1:0.02", host.parts), "health", expression="hbm_holds")
+    assert [(f.code, f.part) for f in record.findings] == [("ecc-recurring", "gpu1")]
+
+
 def test_identifiers_follow_the_host_and_change_only_with_a_replacement():
     def identifiers(*arguments, **settings):
         return [(gpu.uuid, gpu.serial) for gpu in SimHost("gb300-nvl72", *arguments, **settings).read().gpus]
