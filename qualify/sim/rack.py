@@ -47,20 +47,12 @@ class SimRack(Frozen):
     def vouch(self) -> None:
         """Raises `InputError` for a fault or a part that this rack cannot have."""
         trays = [f"tray{number + 1:02}" for number in range(len(self.hosts))]
-        shared = {
-            part
-            for host in self._made.values()
-            for path in self._paths(host).values()
-            for part in path
-            if is_shared(part)
-        }
         for injection in self.injections:
             fault, part, _ = parse_injection(injection)
             if _is_of_equipment(fault, part):
                 continue
             if fault in RACK_FAULTS:
-                fitting = sorted(each for each in shared if each.startswith(RACK_FAULTS[fault][0]))
-                if part not in fitting:
+                if part not in (fitting := self.parts_for(fault)):
                     choice = f"one from {fitting[0]} to {fitting[-1]}" if fitting else "in a domain that spans hosts"
                     raise InputError(f"--inject {injection}: the part must be {choice}")
             elif fault not in FAULTS:
@@ -68,9 +60,17 @@ class SimRack(Frozen):
                 raise InputError(f"--inject {injection}: no fault {fault!r}; choose from {known}")
             elif tray_of(part) not in trays or "/" not in part:
                 raise InputError(f"--inject {injection}: in a rack, a part starts with {trays[0]}/ to {trays[-1]}/")
-        shared |= {*self.equipment.bmcs, *self._supplies(self.equipment), *_PUMPS} if self.equipment.bmcs else set()
+        equipment = {*self.equipment.bmcs, *self._supplies(self.equipment), *_PUMPS} if self.equipment.bmcs else set()
+        shared = self._shared | equipment
         if strange := [part for part in self.replaced if tray_of(part) not in trays and part not in shared]:
             raise InputError(f"--replaced {strange[0]}: this rack has no such part")
+
+    def parts_for(self, fault: str) -> list[str]:
+        """Those that can have one of `RACK_FAULTS` or `EQUIPMENT_FAULTS`."""
+        if fault in RACK_FAULTS:
+            return sorted(part for part in self._shared if part.startswith(RACK_FAULTS[fault][0]))
+        parts = {"psu-sag": self._supplies(self.equipment), "pump-failed": _PUMPS, "nvlink-far-end": self._far_ends()}
+        return list(parts[fault])
 
     def host(self, name: str, *, for_a_team: bool = False) -> SimHost:
         """A team's traffic is modelled on less memory, and with sound HBM, which a host's own run has tested."""
@@ -116,6 +116,11 @@ class SimRack(Frozen):
             for number in range(platform.links)
         }
         return {link: far_end_of(link, gpu, platform.domain)[:2] for link, gpu in links.items()}
+
+    @cached_property
+    def _shared(self) -> set[str]:
+        paths = [path for host in self._made.values() for path in self._paths(host).values()]
+        return {part for path in paths for part in path if is_shared(part)}
 
     @cached_property
     def _made(self) -> dict[str, SimHost]:

@@ -1,0 +1,1 @@
+"""How often the checks are right, on seeded simulated hosts and racks."""

@@ -1,0 +1,74 @@
+"""Figures from a few trials, each with its 95% interval."""
+
+from collections.abc import Sequence
+from statistics import median
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.stats import binom, binomtest
+
+from qualify.model.findings import Frozen
+
+_TAIL = 0.025
+# Each is the one before over the square root of two, from 1 to 0.001.
+SIZES = tuple(float(f"{2 ** (-step / 2):.2g}") for step in range(21))
+# The curves that are weighed: the size that is caught half of the time, and how gradually that changes.
+_MIDDLES, _WIDTHS = np.meshgrid(np.linspace(np.log(SIZES[-1] / 4), np.log(2), 600), np.geomspace(0.01, 0.7, 40))
+
+
+class Estimate(Frozen):
+    value: float
+    low: float
+    high: float
+
+
+class Share(Estimate):
+    count: int
+    of: int
+
+
+def share_of(outcomes: Sequence[bool]) -> Share | None:
+    """With Clopper and Pearson's interval, which never claims too much."""
+    if not outcomes:
+        return None
+    count, of = sum(outcomes), len(outcomes)
+    interval = binomtest(count, of).proportion_ci(1 - 2 * _TAIL)
+    return Share(value=count / of, low=interval.low, high=interval.high, count=count, of=of)
+
+
+def median_of(values: Sequence[float]) -> Estimate | None:
+    """The interval is between two of the values. With under six, it is all of their range, and less than 95%."""
+    if not values:
+        return None
+    ordered, outer = sorted(values), max(0, int(binom.ppf(_TAIL, len(values), 0.5)) - 1)
+    return Estimate(value=median(ordered), low=ordered[outer], high=ordered[-1 - outer])
+
+
+def size_caught(share: float, trials: Sequence[tuple[float, bool]]) -> Estimate:
+    """The size that is caught so often, from each trial's size and whether it was caught.
+
+    Detection is taken to be logistic in the size's logarithm. All curves of a grid are alike before the trials, and
+    weighed by their likelihood after. To count 99% without a curve would take 368 trials at every size.
+    """
+    log_likelihood: NDArray[np.float64] = np.zeros_like(_MIDDLES)
+    for size, caught in trials:
+        log_likelihood -= np.logaddexp(0, (_MIDDLES - np.log(size)) / _WIDTHS * (1 if caught else -1))
+    sizes = np.exp(_MIDDLES + _WIDTHS * np.log(share / (1 - share))).ravel()
+    weights = np.exp(log_likelihood - log_likelihood.max()).ravel()
+    low, value, high = np.quantile(sizes, (_TAIL, 0.5, 1 - _TAIL), weights=weights, method="inverted_cdf")
+    return Estimate(value=value, low=low, high=high)
+
+
+def next_size(trials: Sequence[tuple[float, bool]]) -> float | None:
+    """Where a trial tells most: first where the curve rises, then near its top. None if size makes no difference."""
+    if trials.count((1, False)) >= 2 and not any(caught for _, caught in trials):
+        return None
+    if all(caught for _, caught in trials):
+        return None if trials.count((SIZES[-1], True)) >= 2 else SIZES[-1]
+    aim = size_caught(0.5 if len(trials) % 3 == 0 or _is_vague(trials) else 0.9, trials).value
+    return min(SIZES, key=lambda size: abs(np.log(size / aim)))
+
+
+def _is_vague(trials: Sequence[tuple[float, bool]]) -> bool:
+    middle = size_caught(0.5, trials)
+    return middle.high > 3 * middle.low
