@@ -104,9 +104,7 @@ def read_durations(table: Table, role: str) -> "pd.Series[float]":
     """In days. The unit is in the heading, or the cells are like `36:30:00` or `2h 30m`."""
     heading, text = table.headings[role], table.text(role)
     if any(re.search(r"[:a-df-z]", value, re.IGNORECASE) for value in text.unique()):
-        spelt = per_value(
-            text, lambda cell: cell + ":00" * (cell.count(":") == 1) if re.search(r"[^\d.,]", cell) else ""
-        )
+        spelt = per_value(text, _as_pandas_duration)
         days = pd.to_timedelta(spelt.astype(object), errors="coerce").dt.total_seconds() / DAY_S
         table.refuse((text != "") & days.isna(), role, "is not a length of time; write it like 2h 30m")
     elif unit := unit_of(heading):
@@ -115,6 +113,13 @@ def read_durations(table: Table, role: str) -> "pd.Series[float]":
         raise InputError(f"{table.path}: the column {heading} has no unit; call it {heading}_hours, say")
     table.refuse(days < 0, role, "is negative")
     return days
+
+
+def _as_pandas_duration(cell: str) -> str:
+    """It would take a bare number for nanoseconds, and knows neither `12:30` nor `2d`."""
+    if not re.search(r"[^\d.,]", cell):
+        return ""
+    return re.sub(r"d\b", "D", cell) + ":00" * (cell.count(":") == 1)
 
 
 def read_times(table: Table, roles: list[str], dialect: Dialect) -> Times:

@@ -74,7 +74,6 @@ def _shown_by_s(record: RunRecord, finding: Finding) -> float:
     if ends := [step.end_s for step in steps if step.name.split(", round ")[0] == phase]:
         return max(ends)
     taken = [m for check in record.checks if check.name == finding.check for m in check.measurements]
-    at_rest = finding.check in PLANS["inventory"].checks and (
-        any(m.outcome is Outcome.FAIL and not m.after_load for m in taken) or not any(m.after_load for m in taken)
-    )
-    return 0 if at_rest else record.duration_s
+    before, after = ({(m.name, m.part, m.value) for m in taken if m.after_load is later} for later in (False, True))
+    from_the_start = after <= before or any(m.outcome is Outcome.FAIL and not m.after_load for m in taken)
+    return 0 if from_the_start and finding.check in PLANS["inventory"].checks else record.duration_s

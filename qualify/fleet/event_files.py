@@ -69,9 +69,7 @@ def read_event_table(path: Path, dialect: Dialect) -> Table:
     if unknown := [role for role in dialect.columns if role not in HEADINGS]:
         raise InputError(f"--column {unknown[0]}=...: the roles are {', '.join(HEADINGS)}")
     table = read_table(path, HEADINGS, dialect.columns)
-    if table.all_headings:
-        table.require("time")
-    if "date" in table and table.headings["date"] != table.headings["time"]:
+    if "date" in table and table.headings["date"] != table.headings.get("time"):
         for role in {"time", "end"} & set(table.headings):
             clock = table.text(role).astype(object)
             bare = per_value(clock, lambda cell: bool(re.match(r"\d\d?:\d\d", cell)), bool)
@@ -112,7 +110,7 @@ def history_of_tables(tables: Sequence[Table], dialect: Dialect, planned_words: 
 
 def _read(table: Table, dialect: Dialect, planned_words: Sequence[str]) -> tuple[pd.DataFrame, bool]:
     """Also says whether the times are dates."""
-    table.require("host")
+    table.require("host", "time")
     times = read_times(table, ["time", "end"] if "end" in table else ["time"], dialect)
     rows, kinds = _rows(table, times.days[0], planned_words), error_kinds(table)
     rows["harmless"] = False if kinds is None else kinds != FAULT
@@ -162,7 +160,11 @@ def one_spelling(names: "pd.Series[str]") -> "pd.Series[str]":
     """`GPU` and `gpu` are one name, spelt as it most often is."""
     names = coded(names)
     usual = {name.lower().rstrip("."): name for name in names.value_counts().index.to_numpy()[::-1]}
-    return names if len(usual) == len(names.cat.categories) else per_value(names, lambda name: usual[name.lower().rstrip(".")])
+    return (
+        names
+        if len(usual) == len(names.cat.categories)
+        else per_value(names, lambda name: usual[name.lower().rstrip(".")])
+    )
 
 
 def _edge(event: str) -> str:

@@ -9,10 +9,9 @@ from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
 
 from qualify.fleet.capacity import SLICE_GPUS
 from qualify.fleet.census import REPAIR, Census, Host
-from qualify.fleet.runs import Fault
 from qualify.gate.events import State
-from qualify.model.findings import Action, Frozen
-from qualify.model.parts import device_of
+from qualify.model.findings import Frozen
+from qualify.report.wording import part_to_touch
 
 _NEXT_STEPS = {
     "release": "release it",
@@ -92,7 +91,9 @@ def _tasks(hosts: Sequence[Host]) -> list[_Task]:
         for fault in {fault.part: fault for fault in reversed(host.faults) if fault.shared}.values():
             shared[fault.part].append((host, fault))
         if own := [fault for fault in host.faults if not fault.shared]:
-            what = ", ".join(dict.fromkeys(f"{fault.action} {_to_touch(fault)}" for fault in own))
+            what = ", ".join(
+                dict.fromkeys(f"{fault.action} {part_to_touch(fault.part, fault.action)}" for fault in own)
+            )
             causes, summaries = [*dict.fromkeys(f.code for f in own)], [f.summary for f in own if f.summary]
             tasks.append(_Task([host], what, causes, summaries, 1, host.gpus))
         elif not host.faults and host.waiting_for in (REPAIR, "replacement"):
@@ -113,11 +114,6 @@ def _tasks(hosts: Sequence[Host]) -> list[_Task]:
         what, summaries = f"{fault.action} {part}", [fault.summary] * bool(fault.summary)
         tasks.append(_Task([host for host, _ in found], what, [fault.code], summaries, 1, gpus, shared=True))
     return sorted(tasks, key=lambda task: (0,) if task.shared else (1, task.effort, -task.frees_gpus, task.since))
-
-
-def _to_touch(fault: Fault) -> str:
-    """Nobody replaces an SM."""
-    return device_of(fault.part) if fault.action is Action.REPLACE else fault.part
 
 
 def _batches(rack: str, hosts: Sequence[Host], slice_gpus: int) -> Iterator[_Batch]:

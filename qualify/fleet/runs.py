@@ -10,12 +10,11 @@ from qualify.fleet.details import Details, details_of
 from qualify.gate.events import Event
 from qualify.gate.evidence import Evidence
 from qualify.model.findings import Action, Finding, Severity, Verdict, verdict_of
-from qualify.model.parts import HOST, RACK, is_shared, tray_of
+from qualify.model.parts import COOLANT, HOST, RACK, is_cooling_unit, is_facility, is_shared, is_shelf, tray_of
 from qualify.model.plans import PLANS
 from qualify.model.record import Outcome, RunRecord, Source, Tray
 
 _ACCEPTANCE_PLANS = ("health", "burn-in")
-_SUPPLIES = ("shelf", "cdu")
 
 
 class Fault(NamedTuple):
@@ -29,7 +28,7 @@ class Fault(NamedTuple):
     @property
     def shared(self) -> bool:
         """Whether the part is the rack's, and not the host's."""
-        return is_shared(self.part) or self.part.startswith(_SUPPLIES)
+        return is_shared(self.part) or is_facility(self.part)
 
     @property
     def of_links(self) -> bool:
@@ -40,7 +39,7 @@ class Fault(NamedTuple):
         """The team whose work it is."""
         if self.action in (Action.RECONFIGURE, Action.UPDATE_FIRMWARE, Action.RESTART_JOB):
             return "software"
-        if self.part.startswith(("coolant", *_SUPPLIES)):
+        if self.part.startswith(COOLANT) or is_shelf(self.part) or is_cooling_unit(self.part):
             return "facilities"
         if self.part.startswith("nic") or self.code.startswith("network-"):
             return "network"

@@ -76,7 +76,7 @@ def _named(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _of_error_log(table: Table, dialect: Dialect) -> tuple[pd.DataFrame, bool]:
-    table.require("host")
+    table.require("host", "time")
     times, counts = read_times(table, ["time"], dialect), read_numbers(table, "count").fillna(1)
     table.refuse(times.days[0].isna(), "time", "is empty")
     table.refuse(counts < 0, "count", "is negative")

@@ -60,6 +60,8 @@ class Sources:
         for path in self.files["history"]:
             with open_text(path) as stream:
                 for number, entry in enumerate(chain.from_iterable(json_batches(path, stream)), 1):
+                    if isinstance(entry.get("evidence"), dict):
+                        entry["evidence"].setdefault("since", None)  # `gate history` leaves nulls out
                     try:
                         yield Event.model_validate(entry)
                     except ValidationError as error:

@@ -191,7 +191,7 @@ def _find_header(path: Path, start: str, stream: TextIO, wanted: Headings) -> tu
         best = max(_SEPARATORS, key=known.__getitem__)
         if known[best] >= 2:
             return number, line, best
-        if known[""] >= 2 and 2 * known[""] > len(cells[""]) and "  " in line:
+        if known[""] >= 2 and "  " in line and (2 * known[""] > len(cells[""]) or "JobID" in line):
             return number, line, ""
     host, other = (next(iter(candidates)) for candidates in islice(wanted.values(), 2))
     raise InputError(

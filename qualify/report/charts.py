@@ -7,20 +7,27 @@ from itertools import groupby
 from typing import NamedTuple
 
 from qualify.model.findings import Severity
-from qualify.model.parts import device_of, natural_order
+from qualify.model.parts import natural_order
 from qualify.model.record import RunRecord, Series, Telemetry
 from qualify.model.schedule import CYCLE_S, RAMP_S
 from qualify.report.measurements import numbers
 
 _TITLES = {
-    "power_w": "Power",
-    "core_c": "Core temperature",
-    "memory_c": "Memory temperature",
-    "sm_mhz": "SM clock",
-    "supply_c": "Supply temperature",
-    "return_c": "Return temperature",
+    "power_w": "Power, W",
+    "core_c": "Core temperature, °C",
+    "memory_c": "Memory temperature, °C",
+    "sm_mhz": "SM clock, MHz",
 }
-_UNITS = {"_w": "W", "_c": "°C", "_mhz": "MHz", "_l_min": "L/min", "_kpa": "kPa", "_v": "V", "_a": "A"}
+# A title, the parts, and their readings. Where there are several readings, each has a label.
+_FACILITY = (
+    ("Draw, W", "rack|host", {"power_w": "from the supplies", "gpus_w": "the GPUs' own sum"}),
+    ("Shelves' power, W", r"shelf\d+", {"power_w": ""}),
+    ("Supplies' output, V", ".*", {"output_v": ""}),
+    ("Coolant temperature, °C", ".*", {"supply_c": "supply", "return_c": "return"}),
+    ("Coolant flow, L/min", ".*", {"flow_l_min": ""}),
+    ("Coolant pressure, kPa", ".*", {"pressure_kpa": ""}),
+)
+_FROM_ZERO = ("_w", "_l_min", "_kpa")  # or their noise would fill the chart
 _STEPS_PHASE = "Power steps"
 _COARSEST_STEP_S = 2
 _STYLES = 8
@@ -71,35 +78,45 @@ class Window(NamedTuple):
         return Span(self.place(start_s), round(self.place(end_s) - self.place(start_s), 2), label)
 
 
-def over_time(
-    record: RunRecord, parts: str, names: Sequence[str] = (), beside: Sequence[RunRecord] = ()
-) -> list[Chart]:
-    """A chart for each reading of the parts that match the pattern; for only these readings, if any are named.
+def of_gpus(record: RunRecord, beside: Sequence[RunRecord] = (), window: Window | None = None) -> list[Chart]:
+    """A chart for each reading. Its scale also fits the runs that it will stand `beside`."""
+    charts = []
+    for name, title in _TITLES.items():
+        own, *others = (_series(run, r"gpu\d+", name) for run in (record, *beside))
+        reach = _read(y for group in others for series in group for y in (*series.low, *series.high))
+        charts.append(_chart(record, title, own, _gpu_limits(record, name), window, reach))
+    return [chart for chart in charts if chart]
 
-    Its scale also fits the runs that it will stand `beside`.
-    """
-    if not (telemetry := record.telemetry) or telemetry.interval_s <= 0:
-        return []
-    groups: dict[tuple[str, str], list[Series]] = {}
-    for series in telemetry.series:
-        if re.fullmatch(parts, series.part) and (not names or series.name in names):
-            groups.setdefault((re.sub(r"\d+", "", series.part.rpartition("/")[2]), series.name), []).append(series)
-    whole = Window(0, max([1, *(len(series.mean) for series in telemetry.series)]) * telemetry.interval_s)
-    others = [series for run in beside if run.telemetry for series in run.telemetry.series]
-    return [chart for group in groups.values() if (chart := _chart(record, telemetry, group, whole, others))]
+
+def of_facility(record: RunRecord) -> list[Chart]:
+    charts = []
+    for title, parts, labels in _FACILITY:
+        found = [(label, series) for name, label in labels.items() for series in _series(record, parts, name)]
+        several = len({series.part for _, series in found}) > 1
+        group = [
+            s.model_copy(update={"part": f"{s.part} {label}" if several else label}) if label else s
+            for label, s in found
+        ]
+        budgets = [watts for watts, _ in numbers(record, "budget_w").values() if "gpus_w" in labels]
+        charts.append(_chart(record, title, group, {watts: f"budget {watts:,.0f} W" for watts in budgets}))
+    return [chart for chart in charts if chart]
 
 
 def during_steps(record: RunRecord) -> list[Chart]:
-    """The first cycle of the power steps, unless the run was so long that its intervals blur them."""
+    """Power and clocks in the first cycle of the steps, unless the run was so long that its intervals blur them."""
     telemetry = record.telemetry
     step = next((each for each in telemetry.steps if each.name == _STEPS_PHASE), None) if telemetry else None
-    if not telemetry or not step or step.end_s <= step.start_s or not 0 < telemetry.interval_s <= _COARSEST_STEP_S:
+    if not telemetry or not step or step.end_s <= step.start_s or telemetry.interval_s > _COARSEST_STEP_S:
         return []
-    window = Window(step.start_s, min(step.end_s, step.start_s + CYCLE_S + RAMP_S))
-    groups = (
-        [s for s in telemetry.series if s.name == name and s.part.startswith("gpu")] for name in ("power_w", "sm_mhz")
+    charts = of_gpus(record, window=Window(step.start_s, min(step.end_s, step.start_s + CYCLE_S + RAMP_S)))
+    return [chart._replace(phases=[]) for chart in charts if "temperature" not in chart.title]
+
+
+def _series(record: RunRecord, parts: str, name: str) -> list[Series]:
+    found = record.telemetry.series if record.telemetry else ()
+    return sorted(
+        (s for s in found if s.name == name and re.fullmatch(parts, s.part)), key=lambda s: natural_order(s.part)
     )
-    return [chart._replace(phases=[]) for group in groups if (chart := _chart(record, telemetry, group, window))]
 
 
 def phase_names(record: RunRecord) -> list[str]:
@@ -124,21 +141,25 @@ def _phases(telemetry: Telemetry) -> list[tuple[str, float, float]]:
 
 
 def _chart(
-    record: RunRecord, telemetry: Telemetry, group: Sequence[Series], window: Window, others: Sequence[Series] = ()
+    record: RunRecord,
+    title: str,
+    group: Sequence[Series],
+    limits: dict[float, str],
+    window: Window | None = None,
+    reach: Sequence[float] = (),
 ) -> Chart | None:
-    interval_s = telemetry.interval_s
+    """None if nothing was read. The scale takes in the limits and `reach`."""
     count = min((len(values) for series in group for values in (series.low, series.mean, series.high)), default=0)
+    if not count or not (telemetry := record.telemetry) or (interval_s := telemetry.interval_s) <= 0:
+        return None
+    window = window or Window(0, count * interval_s)
     shown = [n for n in range(count) if window.start_s <= (n + 0.5) * interval_s <= window.end_s]
     lows = [min(_read(series.low[n] for series in group), default=None) for n in shown]
     highs = [max(_read(series.high[n] for series in group), default=None) for n in shown]
     if not _read(lows):
         return None
-    name, parts = group[0].name, {series.part for series in group}
-    ending = next((ending for ending in _UNITS if name.endswith(ending)), "")
-    limits = _limits(record, name, parts)
-    values = _read([*lows, *highs, *limits])
-    values += _read(y for s in others if s.name == name and s.part in parts for y in (*s.low, *s.high))
-    levels = ticks(0 if ending == "_w" else min(values), max(values))
+    parts, values = {series.part for series in group}, _read([*lows, *highs, *limits, *reach])
+    levels = ticks(min(0 if group[0].name.endswith(_FROM_ZERO) else values[0], *values), max(values))
 
     def height(value: float) -> float:
         return round(100 * (levels[-1] - value) / (levels[-1] - levels[0]), 1)
@@ -147,15 +168,16 @@ def _chart(
         across = (round(10 * window.place((n + 0.5) * interval_s)) for n in shown)
         return [None if y is None else f"{x} {round(10 * height(y))}" for x, y in zip(across, readings, strict=True)]
 
-    faulty = {device_of(f.part) for f in record.findings if f.severity is not Severity.INFO} & parts
+    faulty = {f.part.partition("/")[0] for f in record.findings if f.severity is not Severity.INFO} & parts
     lines = [
         Line(s.part, _path(points(s.mean[n] for n in shown)), number % _STYLES, s.part in faulty, s.part not in faulty)
-        for number, s in enumerate(sorted(group, key=lambda series: natural_order(series.part)))
+        for number, s in enumerate(group)
     ]
     if not 0 < 2 * len(faulty) <= len(lines) and len(lines) <= _STYLES:
         lines = [line._replace(flagged=False, muted=False) for line in lines]
-    outline = [point for point in (*points(highs), *reversed(points(lows))) if point]
-    title = _TITLES.get(name, name.removesuffix(ending).replace("_", " ").capitalize())
+    stretches = groupby(zip(points(highs), points(lows), strict=True), all)
+    outlines = [list(zip(*pairs, strict=True)) for is_read, pairs in stretches if is_read]
+    band = "".join(f"M{' '.join((*top, *reversed(bottom)))}Z" for top, bottom in outlines)
     events = [
         window.span(n * interval_s, (n + 1) * interval_s, f"{event.part}: {event.name}")
         for event in telemetry.events
@@ -165,10 +187,13 @@ def _chart(
     if record.unfinished and record.duration_s <= window.end_s + interval_s:
         events.append(window.span(record.duration_s, record.duration_s, "stopped"))
     return Chart(
-        title=f"{title}, {_UNITS[ending]}" if ending else title,
+        title=title,
         lines=lines,
-        band=f"M{' '.join(outline)}Z",
-        levels=[Mark(height(level), _short(level)) for level in levels],
+        band=band if len({series.name for series in group}) == 1 else "",
+        levels=[
+            Mark(height(level), f"{level / 1000:g}k" if levels[-1] >= 10_000 and level else f"{level:,g}")
+            for level in levels
+        ],
         times=_times(window),
         limits=[Mark(height(value), label) for value, label in limits.items()],
         phases=[window.span(start, end, str(n)) for n, (_, start, end) in enumerate(_phases(telemetry), 1)],
@@ -176,14 +201,14 @@ def _chart(
     )
 
 
-def _limits(record: RunRecord, name: str, parts: set[str]) -> dict[float, str]:
+def _gpu_limits(record: RunRecord, name: str) -> dict[float, str]:
     if name == "power_w":
-        watts = {gpu.power_limit_w for gpu in record.gpus if gpu.part in parts and gpu.power_limit_w}
+        watts = {gpu.power_limit_w for gpu in record.gpus if gpu.power_limit_w}
         return {max(watts): f"limit {max(watts):,.0f} W"} if watts else {}
     # A peak and the margin that was left at it add up to the threshold.
     names = {"core_c": ("peak_core_c", "least_margin_c"), "memory_c": ("peak_memory_c", "least_memory_margin_c")}
     peaks, margins = (numbers(record, each) for each in names.get(name, ("", "")))
-    thresholds = [peaks[part][0] + margins[part][0] for part in parts & set(peaks) & set(margins)]
+    thresholds = [peaks[part][0] + margins[part][0] for part in set(peaks) & set(margins)]
     return {min(thresholds): f"limit {min(thresholds):.0f} °C"} if thresholds else {}
 
 
@@ -204,10 +229,6 @@ def ticks(low: float, high: float, most: int = 5) -> list[float]:
     step = next(power * factor for factor in (1, 2, 5, 10) if power * factor * most >= span)
     first = math.floor(low / step)
     return [number * step for number in range(first, max(first + 1, math.ceil(high / step)) + 1)]
-
-
-def _short(value: float) -> str:
-    return f"{value / 1000:g}k" if abs(value) >= 10_000 else f"{value:,g}"
 
 
 def _times(window: Window) -> list[Mark]:

@@ -7,6 +7,7 @@ from qualify.model.findings import Action, Finding, Severity
 from qualify.model.parts import device_of, natural_order
 from qualify.model.plans import PLANS
 from qualify.model.record import Measurement, Outcome, RunRecord
+from qualify.report.firmware import components
 
 _NOTABLE = 0.05
 _RATES = ("GB/s", "TFLOP/s", "K/W")
@@ -85,13 +86,10 @@ def _retested(finding: Finding, before: RunRecord, after: RunRecord) -> bool:
 
 def _identity(record: RunRecord) -> dict[str, str]:
     """What was not read is left out, and so is no change."""
-    facts = {"driver": record.driver}
+    facts: dict[str, str | None] = {}
     for gpu in record.gpus:
         facts |= {f"{gpu.part} UUID": gpu.uuid, f"{gpu.part} serial": gpu.serial}
-        facts |= {f"{gpu.part} gpu.{name}": version for name, version in gpu.firmware}
-    for each in record.firmware:
-        if each.component != "driver":
-            facts[" ".join(filter(None, (each.part, each.component, each.item)))] = each.version
+    facts |= {f"{each.part} {each.component}": each.version for each in components(record)}
     facts |= {f"{each.part} serial": each.serial for each in record.equipment if each.serial}
     return {what: value for what, value in facts.items() if value}
 

@@ -30,7 +30,7 @@ class Cabinet(NamedTuple):
 
 def cabinets(record: RunRecord) -> list[Cabinet]:
     """Compute trays count upwards, around the switch trays. With no known domain, the hosts are just stacked."""
-    domain, trays = domain_of(record), _trays(record)
+    domain, trays = domain_of(record.platform or record.profile), _trays(record)
     known = {
         part.partition("/")[0] for part in (*(e.part for e in record.equipment), *(f.part for f in record.findings))
     }

@@ -7,10 +7,9 @@ from functools import cache
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from qualify.files import bundled
-from qualify.model.parts import natural_order
 from qualify.model.record import RunRecord
 from qualify.model.times import format_duration, format_time
-from qualify.report import charts, compare, elevation, maps, measurements, rma, wording
+from qualify.report import charts, compare, elevation, facility, firmware, maps, measurements, rma, wording
 
 
 @cache
@@ -23,14 +22,12 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.globals.update(
-        charts=charts, elevation=elevation, maps=maps, measurements=measurements, rma=rma, wording=wording
-    )
+    for module in (charts, elevation, facility, firmware, maps, measurements, rma, wording):
+        environment.globals[module.__name__.rpartition(".")[2]] = module
     environment.filters.update(
         duration=format_duration,
         time=format_time,
         value=wording.format_value,
-        natural=lambda names: sorted(names, key=natural_order),
         json=lambda value: json.dumps(value, indent=2, ensure_ascii=False),
     )
     return environment

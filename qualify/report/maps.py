@@ -36,14 +36,14 @@ class SmMap(NamedTuple):
     coverage: float
 
 
-def domain_of(record: RunRecord) -> Domain | None:
+def domain_of(profile: str | None) -> Domain | None:
     """A record holds the name of its profile alone, so only a built-in one's wiring is known."""
-    return load_profile(record.profile).domain if record.profile in PLATFORMS else None
+    return load_profile(profile).domain if profile and profile in PLATFORMS else None
 
 
 def link_panels(record: RunRecord) -> list[LinkPanel]:
     """One for a host. In a rack, one for each cartridge: a bad one speckles its panel, and a bad switch a column."""
-    domain = domain_of(record) if record.trays else None
+    domain = domain_of(record.profile) if record.trays else None
     modules = {gpu.part: gpu.module_id for gpu in record.gpus}
     panels: dict[tuple[int, str], dict[str, dict[int, LinkReport]]] = {}
     for link in sorted(record.links, key=lambda link: natural_order(link.part)):

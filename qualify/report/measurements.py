@@ -66,6 +66,12 @@ class Grid(NamedTuple):
     parts: list[str]
     rows: list[Row]
 
+    @property
+    def parts_out_of_limits(self) -> list[str]:
+        taken = (m for row in self.rows for cell in row.cells.values() for m in cell)
+        odd = {m.part for m in taken if m.outcome.rank > Outcome.PASS.rank}
+        return [part for part in self.parts if part in odd]
+
 
 class Dot(NamedTuple):
     """Positions are in percent of the scale. `limits` has each one's position, and whether it fails or warns."""

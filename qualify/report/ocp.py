@@ -12,6 +12,7 @@ from ocptv.output.run import TestRun
 from qualify.model.findings import Finding, Severity, Verdict
 from qualify.model.parts import device_of
 from qualify.model.record import CheckResult, Measurement, Outcome, RunRecord
+from qualify.report.firmware import components
 from qualify.report.wording import obstacles, uncovered
 
 _STATUSES = {Outcome.SKIPPED: tv.TestStatus.SKIP, Outcome.ERROR: tv.TestStatus.ERROR}
@@ -58,18 +59,14 @@ def to_ocp(record: RunRecord) -> str:
 def _dut(record: RunRecord) -> tuple[Dut, dict[str, HardwareInfo]]:
     dut = Dut(id=record.host, name=record.host)
     dut.add_platform_info(record.profile)
-    versions = {f"{gpu.part} gpu.{name}": version for gpu in record.gpus for name, version in gpu.firmware if version}
-    versions |= {" ".join(filter(None, (c.part, c.component, c.item))): c.version for c in record.firmware}
-    if record.driver:
-        versions["host driver"] = record.driver
-    for name, version in versions.items():
-        kind = tv.SoftwareType.SYSTEM if name.endswith((" driver", " kernel")) else tv.SoftwareType.FIRMWARE
-        dut.add_software_info(name, kind, version)
+    for each in components(record):
+        kind = tv.SoftwareType.SYSTEM if each.component in ("driver", "kernel") else tv.SoftwareType.FIRMWARE
+        dut.add_software_info(f"{each.part} {each.component}", kind, each.version)
     hardware = {
-        each.part: dut.add_hardware_info(
-            each.part, serial_no=each.serial, manufacturer=each.manufacturer, manufacturer_part_no=each.model
+        e.part: dut.add_hardware_info(
+            e.part, serial_no=e.serial, manufacturer=e.manufacturer, manufacturer_part_no=e.model
         )
-        for each in record.equipment
+        for e in record.equipment
     }
     for gpu in record.gpus:
         hardware[gpu.part] = dut.add_hardware_info(

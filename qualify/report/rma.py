@@ -40,13 +40,17 @@ def _text(record: RunRecord, part: str, findings: list[Finding]) -> str:
     for each in record.equipment:
         if each.part == part or each.kind == "system":
             about = filter(None, (each.manufacturer, each.model, each.serial and f"serial {each.serial}"))
-            facts.append((each.kind.capitalize(), ", ".join(about)))
+            facts.append(("System" if each.kind == "system" else "Model", ", ".join(about)))
     facts.append(("Part", part))
     for gpu in (gpu for gpu in record.gpus if gpu.part == part):
         facts += [("Model", gpu.name), ("Serial", gpu.serial), ("UUID", gpu.uuid), ("PCI", gpu.pci)]
         facts += [("Tray index", gpu.tray_index), ("Module", gpu.module_id)]
         facts += [("VBIOS", gpu.firmware.vbios), ("InfoROM", gpu.firmware.inforom), ("GSP", gpu.firmware.gsp)]
-    facts += [(c.component, c.version) for c in record.firmware if c.part == part and not c.component.startswith("gpu")]
+    facts += [
+        ("Firmware", f"{c.component} {c.version}")
+        for c in record.firmware
+        if c.part == part and not c.component.startswith("gpu")
+    ]
     facts += [
         ("Driver", record.driver),
         ("Test", f"gpu-qualify {record.suite_version}, {record.plan}, {record.profile}"),

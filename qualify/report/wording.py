@@ -1,9 +1,7 @@
 """Values, limits and verdicts in words, the same on a terminal and on a page."""
 
-from typing import NamedTuple
-
-from qualify.model.findings import Verdict
-from qualify.model.parts import HOST, in_tray, natural_order
+from qualify.model.findings import Action, Verdict
+from qualify.model.parts import device_of
 from qualify.model.record import Measurement, Outcome, RunRecord, Source, Value
 
 _MEANINGS = {
@@ -18,17 +16,13 @@ SOURCE_NOTICES = {
 }
 
 
-class Version(NamedTuple):
-    """An `odd` one is not the version that most such parts have."""
-
-    component: str
-    version: str
-    parts: str
-    odd: bool
-
-
 def meaning(record: RunRecord) -> str:
     return _MEANINGS[record.worst_verdict]
+
+
+def part_to_touch(part: str, action: Action) -> str:
+    """Nobody replaces an SM."""
+    return device_of(part) if action is Action.REPLACE else part
 
 
 def printable(text: str) -> str:
@@ -96,24 +90,3 @@ def skipped(record: RunRecord) -> list[str]:
         if check.outcome is Outcome.SKIPPED and f"check {check.name}" not in gaps:
             checks.setdefault(check.reason or "skipped", []).append(check.name)
     return [f"{', '.join(names)}: {reason}" for reason, names in checks.items()]
-
-
-def versions(record: RunRecord, most_named: int = 4) -> list[Version]:
-    """Each component's versions, with the parts that have them. A rack's include its hosts'."""
-    trays = {tray.host: tray.part or tray.host for tray in record.trays}
-    found: dict[str, dict[str, set[str]]] = {}
-    for run in (record, *record.hosts):
-        own = [(" ".join(filter(None, (c.component, c.item))), c.version, c.part) for c in run.firmware]
-        if run.scope == "node":
-            own += [(f"gpu.{name}", version, gpu.part) for gpu in run.gpus for name, version in gpu.firmware if version]
-            own += [("driver", run.driver, HOST)] if run.driver else []
-        for component, version, part in own:
-            place = part if run is record else in_tray(trays.get(run.host, run.host), part)
-            found.setdefault(component, {}).setdefault(version, set()).add(place)
-    rows = []
-    for component, holders in sorted(found.items()):
-        for rank, (version, parts) in enumerate(sorted(holders.items(), key=lambda each: -len(each[1]))):
-            few = len(parts) <= (4 * most_named if rank else most_named)
-            named = ", ".join(sorted(parts, key=natural_order)) if few else f"{len(parts)} parts"
-            rows.append(Version(component, version, named, rank > 0))
-    return rows

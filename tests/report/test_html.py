@@ -43,7 +43,7 @@ def test_a_chart_puts_readings_limits_phases_and_events_where_they_belong():
     events = [{"part": "gpu0", "name": "hw_power_brake", "intervals": [3]}]
     telemetry = {"interval_s": 10, "steps": steps, "series": [series], "events": events}
     record = host_record("a", telemetry=telemetry, gpus=[{"part": "gpu0", "power_limit_w": 800}])
-    (chart,) = charts.over_time(record, "gpu0")
+    (chart,) = charts.of_gpus(record)
     assert chart.lines[0].path == "M125 1000 375 500h0M875 0h0"
     assert (chart.limits, chart.phases) == ([(20, "limit 800 W")], [(25, 50, "1")])
     assert chart.events == [(75, 25, "gpu0: hw_power_brake")]
