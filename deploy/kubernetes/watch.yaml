@@ -18,7 +18,7 @@ spec:
       containers:
         - name: watch
           image: gpu-qualify:local
-          command: [qualify, watch, --listen, "0.0.0.0:9477"]
+          command: [qualify, watch, --environment, /dev/null, --listen, "0.0.0.0:9477"]
           envFrom: [{configMapRef: {name: gpu-qualify}}]
           env:
             - name: QUALIFY_HOST
@@ -32,8 +32,7 @@ spec:
           resources:
             requests: {cpu: 10m, memory: 128Mi}
           volumeMounts:
-            - {name: settings, mountPath: /etc/gpu-qualify/token, subPath: token, readOnly: true}
-            - {name: settings, mountPath: /etc/gpu-qualify/ca.pem, subPath: ca.pem, readOnly: true}
+            - {name: settings, mountPath: /etc/gpu-qualify, readOnly: true}
             - {name: state, mountPath: /var/lib/gpu-qualify}
       volumes:
         - {name: settings, hostPath: {path: /etc/gpu-qualify, type: Directory}}

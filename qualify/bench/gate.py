@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import os
 import random
 import statistics
 import tempfile
@@ -16,7 +17,7 @@ import sqlalchemy as sa
 
 from qualify.bench.figures import Figure, time_run
 from qualify.bench.postgres import Postgres, find_program
-from qualify.bench.service import served
+from qualify.bench.service import cpu_s, served
 from qualify.files import read_record
 from qualify.gate import credentials
 from qualify.gate.keeper import Gate
@@ -26,7 +27,7 @@ from qualify.gate.store import Store
 from qualify.model.errors import UnreachableError
 from qualify.model.record import RunRecord
 
-HOSTS, FEW_HOSTS, RECORDS, _CLIENTS, _TRAYS = 250_000, 1000, 3000, 8, 18
+HOSTS, FEW_HOSTS, RECORDS, _CLIENTS, _TRAYS = 250_000, 1000, 3000, 32, 18
 _MODEL = "host-model"
 _COPIES = {
     "hosts": ("host", "state", "placement", "reason", "standing"),
@@ -122,12 +123,13 @@ def _throughput(gate: Gate, port: int, plan: str, record: RunRecord) -> Figure:
 
     with ThreadPoolExecutor(_CLIENTS) as pool:
         list(pool.map(submit, list(tokens)[:warming]))
-        began = time.perf_counter()
+        used_s, began = cpu_s(os.getpid()), time.perf_counter()
         list(pool.map(submit, list(tokens)[warming:]))
         rate = RECORDS / (time.perf_counter() - began)
+    each_ms = 1000 * (cpu_s(os.getpid()) - used_s) / RECORDS
     detail = (
         f"{RECORDS:,} simulated records of {len(body) / 1000:.0f} kB from {_CLIENTS} clients over HTTP, "
-        f"among {HOSTS:,} hosts; clients, service and database share the cores"
+        f"among {HOSTS:,} hosts; each took {each_ms:.1f} ms of CPU, in clients, service and database together"
     )
     return Figure(f"gate_records_{plan}", rate, "a second", detail, at_least=200)
 
@@ -155,9 +157,10 @@ class _Counter:
 def _drain(gate: Gate) -> Figure:
     gate.quarantine([_name(number) for number in range(1, _TRAYS + 1)], "a switch")
     scheduler, began = _Counter(), time.perf_counter()
-    reconcile(gate, scheduler)
+    if sum(step.done for step in reconcile(gate, scheduler)) != _TRAYS:
+        raise UnreachableError("the rack was not drained")
     detail = (
         f"to drain {sum(scheduler.calls)} hosts, in a pass over {HOSTS:,} "
         f"that took {time.perf_counter() - began:.1f} s; the scheduler only counts"
     )
-    return Figure("gate_rack_drain", len(scheduler.calls), "calls", detail, at_least=1, at_most=1)
+    return Figure("gate_rack_drain", len(scheduler.calls), "calls", detail, at_most=1)

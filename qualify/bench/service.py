@@ -1,15 +1,18 @@
-"""A `gate serve` of our own, on loopback."""
+"""A `gate serve` of our own, on loopback, and the CPU time of what a benchmark has started."""
 
 import os
 import socket
 import subprocess
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from qualify.bench.postgres import free_port
 from qualify.child import environment, qualify_command
 from qualify.model.errors import UnreachableError
+from qualify.sysfs import read_file
+from qualify.watch.patrol import family_of
 
 
 def own_environment() -> dict[str, str]:
@@ -38,3 +41,12 @@ def served(where: str, workers: int = 0) -> Iterator[int]:
             yield port
         finally:
             server.terminate()
+
+
+def cpu_s(pid: int) -> float:
+    """What a process and all under it have used."""
+    ticks = 0
+    for each in family_of(pid):
+        with suppress(ValueError):
+            ticks += sum(map(int, read_file(Path(f"/proc/{each}/stat")).rpartition(")")[2].split()[11:15]))
+    return ticks / os.sysconf("SC_CLK_TCK")

@@ -5,7 +5,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -13,14 +13,14 @@ import httpx
 
 from qualify.bench.figures import Figure
 from qualify.bench.postgres import free_port
-from qualify.bench.service import own_environment, served
+from qualify.bench.service import cpu_s, own_environment, served
 from qualify.child import qualify_command
 from qualify.gate import credentials
 from qualify.gate.keeper import Gate
 from qualify.gate.policy import Policy
 from qualify.gate.store import Store
 from qualify.model.errors import UnreachableError
-from qualify.sysfs import read_file, read_number
+from qualify.sysfs import read_number
 from qualify.watch.patrol import family_of
 
 IDLE_S, _SCRAPE_EVERY_S, EVENTS = 120.0, 15, 20
@@ -54,11 +54,11 @@ def measure() -> Iterator[Figure]:
 
 
 def _costs(pid: int, http: httpx.Client, gate: Gate, root: Path) -> Iterator[Figure]:
-    used_s, began = _cpu_s(pid), time.monotonic()
+    used_s, began = cpu_s(pid), time.monotonic()
     while (left_s := began + IDLE_S - time.monotonic()) > 0:
         gpus = http.get("/metrics").text.count("\nqualify_gpu_up{")
         time.sleep(min(left_s, _SCRAPE_EVERY_S))
-    share = 100 * (_cpu_s(pid) - used_s) / (time.monotonic() - began)
+    share = 100 * (cpu_s(pid) - used_s) / (time.monotonic() - began)
     slowest_s = max(_latency_s(gate, root, number) for number in range(2, EVENTS + 2))
     family = family_of(pid)
     resident_mb = sum(read_number(Path(f"/proc/{each}/status"), "VmHWM") or 0 for each in family) * 1024 / 1e6
@@ -84,11 +84,3 @@ def _latency_s(gate: Gate, root: Path, number: int) -> float:
             raise UnreachableError("the watch did not report the event")
         time.sleep(0.01)
     return time.monotonic() - began
-
-
-def _cpu_s(pid: int) -> float:
-    ticks = 0
-    for each in family_of(pid):
-        with suppress(ValueError):
-            ticks += sum(map(int, read_file(Path(f"/proc/{each}/stat")).rpartition(")")[2].split()[11:15]))
-    return ticks / os.sysconf("SC_CLK_TCK")

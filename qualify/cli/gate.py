@@ -129,6 +129,8 @@ def _through(spool: Path, records: Sequence["RunRecord"]) -> tuple[list["Answer"
     hosts = {record.host for record in records if record.scope == "node"}
     outpost = Outpost(settings, hosts.pop() if len(hosts) == 1 else None, spool)
     answers = outpost.report(*records)[0]
+    if outpost.briefing.terms.drill:
+        click.echo(_DRILL_NOTICE, err=True)
     if outpost.problem:
         raise UnreachableError(f"{len(outpost.spool.waiting())} records wait in {spool}: {outpost.problem}")
     return answers, outpost.rejected

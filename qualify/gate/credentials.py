@@ -10,11 +10,12 @@ import sqlalchemy as sa
 from qualify.gate.docket import Docket
 from qualify.gate.ledger import Ledger, batches
 from qualify.gate.schema import credentials
+from qualify.gate.store import Store
 from qualify.gate.submission import name_some, require_names
 
 Role = Literal["host", "reader", "operator"]
 
-_BY_DIGEST = sa.select(credentials.c.name, credentials.c.role).where(credentials.c.digest == sa.bindparam("digest"))
+_BY_DIGEST = sa.select(credentials).where(credentials.c.digest.in_(sa.bindparam("digests", expanding=True)))
 
 
 class Credential(NamedTuple):
@@ -52,9 +53,12 @@ def listed(ledger: Ledger) -> list[Credential]:
     return [Credential(*row) for row in ledger.connection.execute(query)]
 
 
-def holder(ledger: Ledger, token: str) -> Credential | None:
-    row = ledger.connection.execute(_BY_DIGEST, {"digest": _digest(token)}).first()
-    return Credential(*row) if row else None
+def holders(store: Store, tokens: Sequence[str]) -> list[Credential | None]:
+    digests = list(map(_digest, tokens))
+    with store.reading() as ledger:
+        rows = ledger.connection.execute(_BY_DIGEST, {"digests": digests})
+        found = {row.digest: Credential(row.name, row.role) for row in rows}
+    return list(map(found.get, digests))
 
 
 def _digest(token: str) -> str:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from math import ceil
 from typing import Any
 
-from qualify.gate.answers import Answer, Terms
+from qualify.gate.answers import Answer, Part, Terms
 from qualify.gate.events import Event, Kind, Notice, NoticeKind, Placement, Ruling
 from qualify.gate.ledger import Ledger, stamp
 from qualify.gate.policy import Policy, in_words
@@ -35,6 +35,7 @@ class Docket:
     def __init__(self, ledger: Ledger, by: str, now: datetime) -> None:
         self.ledger, self.by, self.now = ledger, by, now
         self.terms = terms_in(ledger)
+        self.gpus: dict[str, Part | None] = {}  # by UUID, as `parts` has read them
         self._standings: dict[str, Standing] = {}
         self._events: list[Event] = []
 

@@ -5,11 +5,19 @@ from datetime import datetime
 from typing import Literal
 
 from qualify.model.findings import Action, Finding, Frozen, Severity, Verdict, verdict_of
-from qualify.model.parts import HOST, RACK, device_of, is_shared, pci_part, tray_of
+from qualify.model.parts import (
+    HOST,
+    RACK,
+    device_of,
+    is_cooling_unit,
+    is_facility,
+    is_shared,
+    is_shelf,
+    pci_part,
+    tray_of,
+)
 from qualify.model.plans import PLANS, Phase
 from qualify.model.record import Component, LinkState, Outcome, RunRecord, Source, Time, Tray
-
-_SUPPLIES = ("shelf", "cdu")
 
 
 class Failure(Frozen):
@@ -64,7 +72,7 @@ class Evidence(Frozen):
 
 
 def is_leak(code: str) -> bool:
-    return "leak" in code.split("-")
+    return code.split("-")[-1] == "leak"
 
 
 def is_waivable(code: str) -> bool:
@@ -75,7 +83,7 @@ def is_waivable(code: str) -> bool:
 def is_supply_failure(finding: Finding) -> bool:
     """Of a power supply or a pump, of which a rack has spares. A leak is no such thing."""
     leaks = is_leak(finding.code) or finding.action is Action.POWER_OFF
-    return finding.severity is Severity.FAIL and finding.part.startswith(_SUPPLIES) and not leaks
+    return finding.severity is Severity.FAIL and (is_shelf(finding.part) or is_cooling_unit(finding.part)) and not leaks
 
 
 def is_waived(finding: Finding, codes: Collection[str]) -> bool:
@@ -143,7 +151,8 @@ def share_of(rack: RunRecord, tray: Tray) -> RunRecord:
     verdict = verdict_of(findings, incomplete=incomplete)
     if own:
         verdict = max(verdict, own.worst_verdict, key=lambda each: each.rank)
-        if not any(finding.severity is Severity.FAIL and not _serves_all(finding.part) for finding in findings):
+        # Its own failures give way to the rack's, which may blame a switch. A supply that is let pass explains none.
+        if not _standing_failures(findings, (), in_service=True):
             findings += [f for f in own.findings if f.severity is Severity.FAIL and f not in findings]
     else:
         nothing = dict.fromkeys(("gpus", "checks", "firmware", "links"), ())
@@ -185,7 +194,7 @@ def evidence_from_rack(
 
 
 def _serves_all(part: str) -> bool:
-    return is_shared(part) or part.startswith(_SUPPLIES)
+    return is_shared(part) or is_facility(part)
 
 
 def _unfinished(record: RunRecord) -> bool:
@@ -209,7 +218,7 @@ def _firmware(record: RunRecord) -> dict[str, str]:
     """A GPU's goes by its UUID, as its index may shift. A shelf's or a switch's is not the host's own."""
 
     def name(each: Component) -> str:
-        return f"{each.component} of {each.part}{f' ({each.item})' if each.item else ''}"
+        return f"{each.component} of {each.part}{f' ({each.target})' if each.target else ''}"
 
     versions = {
         f"{component} of {gpu.uuid}": version

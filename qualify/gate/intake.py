@@ -10,20 +10,47 @@ from qualify.gate.events import Kind, Placement, Ruling
 from qualify.gate.evidence import Evidence, Failure, evidence_from_rack, evidence_of, is_supply_failure, share_of
 from qualify.gate.policy import Repeats, covers, in_words
 from qualify.gate.standing import Standing
+from qualify.gate.submission import hosts_in
 from qualify.model.findings import Action, Verdict
 from qualify.model.record import RunRecord, Source
 
 POLICY = "the policy"
 
+Submission = tuple[str, Sequence[RunRecord]]  # who sent them, and the records
 
-def take(docket: Docket, record: RunRecord) -> list[Answer]:
-    if not docket.terms.drill and any(each.source is Source.SIMULATED for each in (record, *record.hosts)):
-        why = "a production gate takes no simulated record; a gate made with `init --drill` does"
-        return [docket.answer(record.host, why, refused=True)]
-    if not docket.ledger.add_record(record):
-        return [docket.answer(record.host, f"run {record.run_id} is already known, and changes nothing", known=True)]
-    for own in record.hosts:
-        docket.ledger.add_record(own)
+
+def is_welcome(record: RunRecord, *, drill: bool) -> bool:
+    return drill or all(each.source is not Source.SIMULATED for each in (record, *record.hosts))
+
+
+def take(docket: Docket, submissions: Sequence[Submission]) -> list[list[Answer]]:
+    """The answers for each submission. What they all need is read, and their records are written, in one go."""
+    everything = [each for _, records in submissions for record in records for each in (record, *record.hosts)]
+    docket.load(hosts_in(everything))
+    parts.load(docket, [gpu.uuid for record in everything for gpu in record.gpus if gpu.uuid])
+    known = set(docket.ledger.known_runs(record.run_id for record in everything))
+    new: list[RunRecord] = []
+
+    def answers_to(record: RunRecord) -> list[Answer]:
+        if not is_welcome(record, drill=docket.terms.drill):
+            why = "a production gate takes no simulated record; a gate made with `init --drill` does"
+            return [docket.answer(record.host, why, refused=True)]
+        if record.run_id in known:
+            why = f"run {record.run_id} is already known, and changes nothing"
+            return [docket.answer(record.host, why, known=True)]
+        new.extend((record, *record.hosts))
+        known.update(each.run_id for each in (record, *record.hosts))
+        return _judge(docket, record)
+
+    answers = []
+    for by, records in submissions:
+        docket.by = by
+        answers.append([answer for record in records for answer in answers_to(record)])
+    docket.ledger.add_records(new)
+    return answers
+
+
+def _judge(docket: Docket, record: RunRecord) -> list[Answer]:
     hosts = [tray.host for tray in record.trays] or [record.host]
     in_service = 2 * sum(docket[host].placement is Placement.SERVING for host in hosts) > len(hosts)
     if supplies := [f"{f.code} on {f.part}" for f in record.findings if is_supply_failure(f)] if in_service else []:

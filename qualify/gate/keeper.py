@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime
 from typing import Literal
 
@@ -36,14 +36,9 @@ class Gate:
     def submit(self, records: Sequence[RunRecord], *, release: bool = False) -> list[Answer]:
         """Takes every record before it releases any host, so that a failure in the same batch counts."""
         unpacked = unpack(records)
-        hosts = hosts_in(unpacked)
-        # A failure can reach other hosts, through a GPU that has moved since.
-        failing = any(each.worst_verdict is Verdict.FAIL for record in unpacked for each in (record, *record.hosts))
-        with self.docket(None if failing else hosts) as docket:
-            docket.load(hosts)
-            taken = [(record, intake.take(docket, record)) for record in unpacked]
-            answers = [answer for _, said in taken for answer in said]
-            stored = [record for record, said in taken if not any(answer.refused for answer in said)]
+        with self._docket_for(unpacked) as docket:
+            (answers,) = intake.take(docket, [(self._by, unpacked)])
+            stored = [record for record in unpacked if intake.is_welcome(record, drill=self.drill)]
             # Also for a run that is known: it may have come first from a spool, or from a client that lost its answer.
             subjects = [record.host for record in stored if record.scope == "node"]
             subjects += [tray.host for record in stored for tray in record.trays]
@@ -51,6 +46,11 @@ class Gate:
                 if docket[host].state is not State.RELEASED:
                     answers.append(_release(docket, host, lift_holds=False).model_copy(update={"refused": False}))
         return answers
+
+    def submit_together(self, submissions: Sequence[intake.Submission]) -> list[list[Answer]]:
+        """Several callers' records, already unpacked, in one transaction."""
+        with self._docket_for([record for _, records in submissions for record in records]) as docket:
+            return intake.take(docket, submissions)
 
     def release(self, hosts: Sequence[str], reason: str | None = None, ticket: str | None = None) -> list[Answer]:
         """With a ticket, it lifts only the holds that carry it."""
@@ -229,6 +229,11 @@ class Gate:
             docket = Docket(ledger, self._by, self._now() if self._now else ledger.now)
             yield docket
             docket.save()
+
+    def _docket_for(self, records: Sequence[RunRecord]) -> AbstractContextManager[Docket]:
+        """A failure can reach other hosts, through a GPU that has moved since."""
+        failing = any(each.worst_verdict is Verdict.FAIL for record in records for each in (record, *record.hosts))
+        return self.docket(None if failing else hosts_in(records))
 
     def _each(self, hosts: Sequence[str], act: Callable[[Docket, str], Answer]) -> list[Answer]:
         require_names(hosts)

@@ -22,6 +22,7 @@ LOCK_SPACE = 0x67717561  # the first key of all our advisory locks
 _BREAKER_LOCK = sa.text(f"SELECT pg_advisory_xact_lock({LOCK_SPACE}, -2)")
 _SETTINGS = sa.select(settings)
 _STANDINGS = sa.select(hosts.c.host, hosts.c.standing).where(hosts.c.host.in_(sa.bindparam("names", expanding=True)))
+_KNOWN_RUNS = sa.select(records.c.run_id).where(records.c.run_id.in_(sa.bindparam("ids", expanding=True)))
 _ADD_EVENT = events.insert()
 
 
@@ -45,7 +46,7 @@ def column_text(text: str) -> str:
 def _insert(dialect: str, table: sa.Table, replace: bool) -> sa.Insert:
     insert = (sqlite.insert if dialect == "sqlite" else postgresql.insert)(table)
     if not replace:
-        return insert.on_conflict_do_nothing().returning(*table.primary_key)
+        return insert.on_conflict_do_nothing()
     others = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
     return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=others)
 
@@ -127,22 +128,23 @@ class Ledger:
         query = sa.select(events.c.id, events.c.body).where(events.c.id > after).order_by(events.c.id).limit(size)
         return [(row.id, row.body) for row in self.connection.execute(query)]
 
-    def add_record(self, record: RunRecord) -> bool:
-        """False if its run is already known."""
-        row = {
-            "run_id": record.run_id,
-            "host": record.host,
-            "body": record.model_dump_json(),
-            "plan": column_text(record.plan),
-            "started_at": stamp(record.started_at),
-        }
-        return self.connection.execute(_insert(self.connection.dialect.name, records, False), row).first() is not None
+    def add_records(self, new: Iterable[RunRecord]) -> None:
+        """One that is there already stays as it is."""
+        for batch in batches(new, 50):
+            rows = [
+                {
+                    "run_id": record.run_id,
+                    "host": record.host,
+                    "body": record.model_dump_json(),
+                    "plan": column_text(record.plan),
+                    "started_at": stamp(record.started_at),
+                }
+                for record in batch
+            ]
+            self.connection.execute(_insert(self.connection.dialect.name, records, False), rows)
 
     def known_runs(self, run_ids: Iterable[str]) -> list[str]:
-        query = sa.select(records.c.run_id)
-        return [
-            run for ids in batches(run_ids) for run in self.connection.scalars(query.where(records.c.run_id.in_(ids)))
-        ]
+        return [run for ids in batches(run_ids) for run in self.connection.scalars(_KNOWN_RUNS, {"ids": ids})]
 
     def run_ids(self, *, latest: bool, plans: Collection[str]) -> list[str]:
         """In the order that they started."""

@@ -9,7 +9,7 @@ from qualify.gate.answers import Fault, Part, PartEvent
 from qualify.gate.docket import Docket
 from qualify.gate.events import Kind
 from qualify.gate.evidence import Evidence, places_of
-from qualify.gate.ledger import Ledger, column_text, stamp
+from qualify.gate.ledger import Ledger, batches, column_text, stamp
 from qualify.gate.schema import part_events, parts
 from qualify.model.findings import Action
 from qualify.model.parts import device_of
@@ -38,6 +38,13 @@ def find(ledger: Ledger, name: str) -> list[Part]:
     return [part.model_copy(update={"history": history(uuid)}) for uuid, part in sorted(found.items())]
 
 
+def load(docket: Docket, uuids: Collection[str]) -> dict[str, Part]:
+    """Those that the gate knows."""
+    for batch in batches({uuid for uuid in uuids if uuid not in docket.gpus}):
+        docket.gpus |= dict.fromkeys(batch) | _parts(docket.ledger.connection.execute(_BY_UUID, {"uuids": batch}))
+    return {uuid: part for uuid in uuids if (part := docket.gpus[uuid])}
+
+
 def sight(docket: Docket, record: RunRecord, had: Collection[str], start: datetime) -> None:
     """Notes where the record's GPUs now are. One that comes with a hold brings it to its new host.
 
@@ -46,7 +53,7 @@ def sight(docket: Docket, record: RunRecord, had: Collection[str], start: dateti
     host, places, connection = record.host, places_of(record), docket.ledger.connection
     if not (gpus := [gpu for gpu in record.gpus if gpu.uuid]):
         return
-    known = _parts(connection.execute(_BY_UUID, {"uuids": [gpu.uuid for gpu in gpus]}))
+    known = load(docket, [gpu.uuid or "" for gpu in gpus])
     # A UUID that is new may be an old board's after it was flashed, so then the serial decides.
     serials = [serial for gpu in gpus if gpu.uuid not in known and (serial := _serial(gpu))]
     twins = _parts(connection.execute(_HELD_BY_SERIAL, {"serials": serials})).values() if serials else ()
@@ -75,7 +82,7 @@ def blame(docket: Docket, record: RunRecord, evidence: Evidence) -> None:
         place = places.get(device, device)
         if not (uuid := evidence.gpus.get(place) or last_seen.get(place)):
             continue
-        for part in _parts(docket.ledger.connection.execute(_BY_UUID, {"uuids": [uuid]})).values():
+        for part in load(docket, [uuid]).values():
             fault = Fault(host=record.host, at=docket.now, code=failure.code, action=failure.action)
             kept = part.fault if part.fault and part.fault.action is Action.REPLACE else fault
             _save(docket, [(part.model_copy(update={"fault": kept}), f"failed: {failure}")], record.host)
@@ -86,7 +93,7 @@ def blame(docket: Docket, record: RunRecord, evidence: Evidence) -> None:
 def clear(docket: Docket, host: str) -> None:
     """The host was released, and its GPUs with it. Only a pardon clears one that was marked for replacement."""
     if uuids := list(docket[host].identity.gpus.values()):
-        found = _parts(docket.ledger.connection.execute(_BY_UUID, {"uuids": uuids})).values()
+        found = load(docket, uuids).values()
         cleared = [p for p in found if p.host == host and p.fault and p.fault.action is not Action.REPLACE]
         _save(docket, [(part.model_copy(update={"fault": None}), "released with its host") for part in cleared])
 
@@ -130,6 +137,7 @@ def _save(docket: Docket, changes: list[tuple[Part, str]], host: str | None = No
         for part, _ in sorted(changes, key=lambda change: change[0].uuid)  # in one order, against deadlocks
     ]
     docket.ledger.upsert(parts, rows)
+    docket.gpus |= {part.uuid: part for part, _ in changes}
     lines = [
         {"uuid": part.uuid, "at": stamp(docket.now), "host": host or part.host, "text": column_text(text)}
         for part, text in changes

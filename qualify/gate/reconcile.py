@@ -7,6 +7,8 @@ from qualify.gate import reasons
 from qualify.gate.answers import Seat, Terms
 from qualify.gate.events import Placement
 from qualify.gate.schedulers import Node, Scheduler
+from qualify.gate.submission import name_some
+from qualify.model.errors import InputError
 from qualify.model.findings import Frozen
 from qualify.model.parts import natural_order
 
@@ -42,14 +44,16 @@ def reconcile(
     The scheduler is read before the gate. A host tells the gate before it drains itself, so the gate is then as new as
     any drain that was seen.
     """
-    wanted = set(hosts)
-    nodes = {node.name: node for node in scheduler.nodes() if node.name in wanted or not wanted}
+    nodes, wanted = {node.name: node for node in scheduler.nodes()}, set(hosts)
+    if (lacking := sorted(wanted - nodes.keys())) or not nodes:
+        raise InputError(f"the scheduler has no such node{f': {name_some(lacking)}' * bool(lacking)}")
     terms, seats = gate.terms(), {seat.host: seat for seat in gate.seats()}
     awaited = [run for node in nodes.values() if (run := reasons.run_behind(node.ours))]
     if awaited:
         awaited = list(set(awaited) - set(gate.known_runs(awaited)))
         seats = {seat.host: seat for seat in gate.seats()}  # a run that came just now may have changed them
     steps = plan(nodes.values(), seats, terms, set(awaited), drain_new=drain_new)
+    steps = sorted((step for step in steps if step.host in wanted or not wanted), key=lambda s: natural_order(s.host))
     if dry_run or not terms.policy.enforce:
         return steps
     steps = carry_out(scheduler, nodes, steps)
@@ -68,7 +72,7 @@ def plan(
 ) -> list[Step]:
     """`awaited` has the runs for which hosts have drained themselves, and that have not reached the gate."""
     steps, new, serving = [], [], 0
-    for node in sorted(nodes, key=lambda node: natural_order(node.name)):
+    for node in nodes:
         _, placement, why = seats.get(node.name) or Seat(node.name, Placement.NEW, _UNKNOWN)
         serving += placement is Placement.SERVING
         if placement is Placement.NEW and not node.secure and not node.ours:

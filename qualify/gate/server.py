@@ -1,5 +1,6 @@
 """`gate serve`: the API under uvicorn, and the delivery of the gate's alerts."""
 
+import gc
 import logging
 import os
 import socket
@@ -63,7 +64,11 @@ def serve(
 
 
 def _app() -> FastAPI:
-    return make_app(Store(os.environ["QUALIFY_GATE"]), int(os.environ["QUALIFY_GATE_LIMIT"]))
+    app = make_app(Store(os.environ["QUALIFY_GATE"]), int(os.environ["QUALIFY_GATE_LIMIT"]))
+    # A record is thousands of objects with no cycle among them, which the collector would search again and again.
+    gc.freeze()
+    gc.set_threshold(50_000)
+    return app
 
 
 def _keep_delivering(store: Store, webhook: str) -> None:

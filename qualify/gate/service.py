@@ -1,6 +1,7 @@
 """The gate's HTTP API."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Annotated
 from urllib.parse import unquote
 
@@ -22,8 +23,9 @@ from qualify.gate.events import Event, Notice, Placement, State
 from qualify.gate.keeper import Gate
 from qualify.gate.ledger import batches
 from qualify.gate.policy import Policy
-from qualify.gate.store import Store
+from qualify.gate.store import MOST_HOST_LOCKS, Store
 from qualify.gate.submission import hosts_in, unpack
+from qualify.gate.together import Together
 from qualify.model.errors import InputError, UnreachableError, explain
 from qualify.model.record import RunRecord
 from qualify.report.wording import printable
@@ -33,6 +35,7 @@ _DESCRIPTION = """Quarantines GPU hosts, and releases those that have qualified.
 A `host` token submits records, gets run tokens and reads state, for its own host only. A `reader` token reads
 everything. An `operator` token can do all of it. A request's body may have up to {limit:,} bytes."""
 Policy.model_rebuild()  # FastAPI warns of a body that is not yet built
+_SMALL_BYTES = 2**18
 _RECORDS = TypeAdapter(list[RunRecord])
 _RECORDS_BODY = {
     "required": True,
@@ -53,7 +56,8 @@ class _Door:
     """Turns away a request with no known token before its body is read, and any as soon as it is too large."""
 
     def __init__(self, app: ASGIApp, store: Store, limit: int) -> None:
-        self._app, self._store, self._limit = app, store, limit
+        self._app, self._limit = app, limit
+        self._holder_of = Together(partial(credentials.holders, store), 256)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -71,18 +75,17 @@ class _Door:
 
         try:
             if scope["path"].startswith("/v1/"):
-                request.state.credential = await run_in_threadpool(self._holder, request)
+                request.state.credential = await self._holder(request)
             if int(request.headers.get("content-length", 0)) > self._limit:
                 raise too_large
         except (HTTPException, UnreachableError) as error:
             return await _refusal(request, error)(scope, receive, send)
         return await self._app(scope, receive_within_limit, send)
 
-    def _holder(self, request: Request) -> Credential:
+    async def _holder(self, request: Request) -> Credential:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        with self._store.reading() as ledger:
-            if scheme.lower() == "bearer" and (found := credentials.holder(ledger, token)):
-                return found
+        if scheme.lower() == "bearer" and (found := await self._holder_of(token)):
+            return found
         raise HTTPException(401, "it does not know this token", {"WWW-Authenticate": "Bearer"})
 
 
@@ -92,8 +95,8 @@ class _Caller:
     def __init__(self, request: Request) -> None:
         self.name, self.role = request.state.credential
         user = printable(unquote(request.headers.get(wire.USER_HEADER, "")))[:100]
-        by = f"{self.role} {self.name}" + f" ({user})" * bool(user and self.role != "host")
-        self.gate = Gate(request.app.state.store, by)
+        self.by = f"{self.role} {self.name}" + f" ({user})" * bool(user and self.role != "host")
+        self.gate = Gate(request.app.state.store, self.by)
 
     def operating(self, own: Sequence[str] | None = None) -> Gate:
         """A host may too, if `own` names nobody else."""
@@ -116,23 +119,26 @@ api = APIRouter(prefix="/v1", dependencies=[Depends(HTTPBearer())])
 @api.post("/records", openapi_extra={"requestBody": _RECORDS_BODY})
 async def submit(request: Request, caller: Caller, release: bool = False) -> list[Answer]:
     """Stores all of the records or none. The answer comes once they are on disk."""
+    is_small = len(body := await request.body()) < _SMALL_BYTES
+    records = _parse(body) if is_small else await run_in_threadpool(_parse, body)
+    everything = unpack(records)
+    alone = all(record.scope == "node" and not record.hosts for record in everything)
+    gate = caller.operating(hosts_in(everything) if alone else None)
+    answers: list[Answer]
+    if is_small and caller.role == "host":
+        answers = await request.app.state.submit((caller.by, everything))
+    else:
+        answers = await run_in_threadpool(gate.submit, records, release=release and caller.role == "operator")
+    if release and caller.role == "host":
+        answers.append(answers[-1].model_copy(update={"message": "only an operator's token releases"}))
+    return answers
 
-    def take(body: bytes) -> list[Answer]:
-        try:
-            records = _RECORDS.validate_json(body)
-        except ValidationError as error:
-            raise InputError(f"not a list of run records: {explain(error)}") from None
-        everything = unpack(records)
-        alone = all(record.scope == "node" and not record.hosts for record in everything)
-        gate = caller.operating(hosts_in(everything) if alone else None)
-        answers = gate.submit(records, release=release and caller.role == "operator")
-        if release and caller.role != "operator":
-            answers += [
-                last.model_copy(update={"message": "only an operator's token releases"}) for last in answers[-1:]
-            ]
-        return answers
 
-    return await run_in_threadpool(take, await request.body())
+def _parse(body: bytes) -> list[RunRecord]:
+    try:
+        return _RECORDS.validate_json(body)
+    except ValidationError as error:
+        raise InputError(f"not a list of run records: {explain(error)}") from None
 
 
 def _add_command(name: str, shape: type[BaseModel]) -> None:
@@ -266,7 +272,7 @@ def make_app(store: Store, limit: int = wire.MOST_REQUEST_BYTES) -> FastAPI:
         redoc_url=None,
         separate_input_output_schemas=False,
     )
-    app.state.store = store
+    app.state.store, app.state.submit = store, Together(Gate(store, "").submit_together, MOST_HOST_LOCKS)
     app.add_middleware(_Door, store=store, limit=limit)
     app.include_router(api)
     for kind in (InputError, UnreachableError, RequestValidationError):

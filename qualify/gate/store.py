@@ -1,10 +1,12 @@
 """The gate's database, SQLite or PostgreSQL: opening it, bringing it up to date, and its transactions."""
 
+import select
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy import exc
@@ -15,7 +17,7 @@ from qualify.model.errors import InputError, UnreachableError
 
 _LOCK_WAIT_S = 30
 # PostgreSQL's advisory locks, taken in the order of their keys: one for the whole gate, and one for each host.
-_WHOLE_GATE, _MOST_HOST_LOCKS = -1, 48  # a session has room for 64 locks
+_WHOLE_GATE, MOST_HOST_LOCKS = -1, 48  # a session has room for 64 locks
 _LOCK = sa.text(
     "SELECT clock_timestamp() FROM (SELECT count(CASE WHEN key < 0 AND :shared"
     f" THEN pg_advisory_xact_lock_shared({LOCK_SPACE}, key) ELSE pg_advisory_xact_lock({LOCK_SPACE}, key) END)"
@@ -67,7 +69,8 @@ class Store:
         if self._on_sqlite:
             connection.exec_driver_sql("BEGIN IMMEDIATE")
             return datetime.now(UTC)
-        few = hosts if hosts and len(hosts) <= _MOST_HOST_LOCKS else ()
+        connection.exec_driver_sql("BEGIN ISOLATION LEVEL READ COMMITTED")  # so that it sees what came before its locks
+        few = hosts if hosts and len(hosts) <= MOST_HOST_LOCKS else ()
         keys = [_WHOLE_GATE, *sorted({zlib.crc32(host.encode()) >> 1 for host in few})]
         now: datetime = connection.execute(_LOCK, {"keys": keys, "shared": bool(few)}).scalar_one()
         return now.astimezone(UTC)
@@ -79,10 +82,13 @@ class Store:
                 yield connection
         except exc.TimeoutError as error:
             raise UnreachableError(f"the gate at {self.name} has no connection to spare") from error
-        except (exc.OperationalError, exc.InterfaceError, exc.InternalError) as error:
-            raise UnreachableError(f"the gate at {self.name} cannot be used: {_first_line(error)}") from error
-        except exc.DatabaseError as error:
-            raise InputError(f"{self.name}: not a gate that can be used: {_first_line(error)}") from error
+        except exc.DBAPIError as error:
+            words = str(error.orig).partition("\n")[0]
+            if isinstance(error, exc.DataError):
+                raise InputError(f"the gate at {self.name} cannot hold that: {words}") from error
+            if getattr(error.orig, "sqlite_errorname", None) == "SQLITE_NOTADB":
+                raise InputError(f"{self.name}: not a gate: {words}") from error
+            raise UnreachableError(f"the gate at {self.name} cannot be used: {words}") from error
 
     def _prepare(self, *, may_be_new: bool, drill: bool) -> bool:
         with self.reading() as ledger:
@@ -116,10 +122,6 @@ class Store:
             command.upgrade(settings, "head")
         except util.CommandError as error:
             raise InputError(f"{self.name} was written by a newer gpu-qualify; upgrade this one") from error
-
-
-def _first_line(error: exc.DBAPIError) -> str:
-    return str(error.orig).partition("\n")[0]
 
 
 def _sqlite(path: Path, wait_s: float, *, may_be_new: bool) -> sa.Engine:
@@ -160,14 +162,22 @@ def _postgresql(where: str, wait_s: float) -> tuple[str, sa.Engine]:
                 "tcp_user_timeout": round(wait_s * 1000),
                 "client_encoding": "utf8",
             },
-            isolation_level="READ COMMITTED",
+            isolation_level="AUTOCOMMIT",  # a read needs no transaction, and `writing` begins its own
             pool_size=8,
             max_overflow=8,
             pool_timeout=wait_s,
-            pool_pre_ping=True,
         )
     except ImportError as error:
         raise InputError("PostgreSQL needs the extra `server`: install gpu-qualify[server]") from error
     except (ValueError, exc.ArgumentError):
         raise InputError("that is no PostgreSQL URL; write it like postgresql://user@host:5432/database") from None
+    sa.event.listen(engine, "checkout", _refuse_if_closed)
     return url.difference_update_query(["password", "sslpassword"]).render_as_string(hide_password=True), engine
+
+
+def _refuse_if_closed(connection: Any, *_: object) -> None:
+    """An idle connection has something to read only if the server has hung up. A ping would cost a round trip."""
+    poller = select.poll()
+    poller.register(connection.fileno(), select.POLLIN)
+    if poller.poll(0):
+        raise exc.DisconnectionError

@@ -95,7 +95,7 @@ def _check(outpost: Outpost, hook: str, plan: str, gpus: Sequence[str], job: str
         return False
     # The host may have been repaired or held since it last asked. What the log had before a repair is history.
     reached = not outpost.problem and outpost.refresh()
-    if record.verdict is Verdict.FAIL and outpost.briefing.since != since:
+    if outpost.briefing.since != since and _failed_only_for_its_log(record):
         record = _run(outpost, plan, gpus, job)
     placement, failed = outpost.briefing.placement, outpost.failure_in(record)
     if reached and placement is Placement.DRAINED and not (job and failed):
@@ -141,8 +141,14 @@ def _run(outpost: Outpost, plan: str, gpus: Sequence[str], job: str | None) -> R
         return read_record(Path(out))
 
 
+def _failed_only_for_its_log(record: RunRecord) -> bool:
+    """What a load found is never put to a second try."""
+    failing = [finding.evidence for finding in record.findings if finding.severity is Severity.FAIL]
+    return bool(failing) and not record.cut_short and all("lines" in each and "during" not in each for each in failing)
+
+
 def _is_news(outpost: Outpost, hook: str, record: RunRecord) -> bool:
-    counted = record.verdict.exit_code or record.cut_short or evidence_of(record).transient_links
+    counted = record.verdict is Verdict.INCOMPLETE or outpost.failure_in(record) or evidence_of(record).transient_links
     return bool(counted) or _has_changed(outpost, hook, record)
 
 

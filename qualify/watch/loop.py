@@ -5,6 +5,7 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
+from itertools import cycle
 from multiprocessing.connection import wait
 from pathlib import Path
 
@@ -56,6 +57,7 @@ class Watch:
         self._patrol = Patrol(outpost, patrol_s, self._guard) if patrol_s else None
         self._sensor: Sensor | None = None
         self._read_due_s = 0.0
+        self._with_links = cycle((True, False, False, False))  # their counters cost more than all the rest
         self._asked_at: int | None = None
         self._said: dict[str, str | None] = {}
 
@@ -84,15 +86,16 @@ class Watch:
 
     def _begin(self, stopping: Callable[[], bool]) -> None:
         """What was logged before the watch began is judged once it knows the GPUs' names and the last repair."""
-        deadline, states = time.monotonic() + _FIRST_WORD_S, []
+        deadline, xids, states = time.monotonic() + _FIRST_WORD_S, list[LogEvent](), list[Finding]()
         self._ask_for_a_reading()
         while not stopping() and time.monotonic() < deadline:
-            states += self._hear(_TICK_S)[1]
+            heard = self._hear(_TICK_S)
+            xids, states = xids + heard[0], states + heard[1]
             if self._courier.contacts and (self.gpus or not self._sensor):
                 break
         self._incidents.answered_for(since := self.outpost.briefing.since)
         backlog = [event for event in self._log.read() if (event.uptime_s or 0) > self._incidents.logged_s]
-        self._settle([event for event in backlog if not (since and event.at and event.at < since)], [], states)
+        self._settle([event for event in backlog if not (since and event.at and event.at < since)], xids, states)
 
     def _tick(self) -> None:
         self._incidents.answered_for(self.outpost.briefing.since)
@@ -123,7 +126,7 @@ class Watch:
         self._read_due_s = time.monotonic() + self._every_s
         if not self._sensor:
             self._sensor, self._judge = Sensor(self._profile.deadlines), Judge(self._profile)
-        self._sensor.ask(links=True)
+        self._sensor.ask(links=next(self._with_links))
 
     def _hear(self, wait_s: float) -> tuple[list[LogEvent], list[Finding]]:
         """NVML's Xids, as the log would have them, and the findings of any reading."""

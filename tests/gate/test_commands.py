@@ -219,7 +219,7 @@ def test_the_database_itself_keeps_the_history_append_only(where):
         keeper.reset_breaker("for a line in the log")
         statements = [f"DELETE FROM {table}" for table in ("events", "records", "part_events", "notices")]
         for statement in (*statements, "UPDATE events SET body = ''", "UPDATE records SET body = ''"):
-            with pytest.raises(InputError, match="append-only"), made.writing() as ledger:
+            with pytest.raises(UnreachableError, match="append-only"), made.writing() as ledger:
                 ledger.connection.exec_driver_sql(statement)
 
 

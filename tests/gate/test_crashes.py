@@ -22,8 +22,8 @@ HOSTS = ["h1", "h2"]
 class Writers:
     """Some requalify the hosts, as others fail them. A call that gets no answer is made again, as a spool does."""
 
-    def __init__(self, url, token):
-        self.url, self.settings = url, {"QUALIFY_GATE_TOKEN": token}
+    def __init__(self, url):
+        self.url = url
         self.acknowledged, self.unanswered, self.stop = [], 0, threading.Event()
 
     def insist(self, call):
@@ -35,8 +35,8 @@ class Writers:
                 if self.stop.wait(0.1):
                     return None
 
-    def work(self, host, story):
-        with connect(self.url, settings=self.settings) as gate:
+    def work(self, host, story, token):
+        with connect(self.url, settings={"QUALIFY_GATE_TOKEN": token}) as gate:
             for step in itertools.takewhile(lambda _: not self.stop.is_set(), itertools.cycle(story)):
                 if step == "repair":
                     self.insist(lambda: gate.repair([host], Action.NONE))
@@ -45,7 +45,7 @@ class Writers:
                 if self.insist(lambda record=record: gate.submit([record], release=True)):
                     self.acknowledged.append(record.run_id)
 
-    def go_on(self, records=40):
+    def go_on(self, records=30):
         goal = len(self.acknowledged) + records
         wait_until(lambda: len(self.acknowledged) >= goal)
 
@@ -71,9 +71,14 @@ def test_no_acknowledged_record_is_lost_and_no_host_wrongly_released(need):
         Store(where, create_drill=False).close()
         gate = stack.enter_context(connect(where))
         server = stack.enter_context(serving(where, port))
-        writers = Writers(f"http://127.0.0.1:{port}", token_for(gate, "ops", "operator"))
+        writers = Writers(f"http://127.0.0.1:{port}")
+        operator, own = token_for(gate, "ops", "operator"), {host: token_for(gate, host, "host") for host in HOSTS}
         stories = (["repair", "pass", "pass"], ["pass"], ["pass", "pass", "fail"])
-        running = [pool.submit(writers.work, host, story) for host in HOSTS for story in stories]
+        running = [
+            pool.submit(writers.work, host, story, own[host] if "fail" in story else operator)
+            for host in HOSTS
+            for story in stories
+        ]
         try:
             writers.go_on()
             postgres.kill()

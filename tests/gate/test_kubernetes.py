@@ -16,7 +16,7 @@ import yaml
 
 from qualify.gate.outpost import Outpost
 from qualify.gate.reconcile import reconcile
-from qualify.gate.schedulers import kubernetes, open_scheduler
+from qualify.gate.schedulers import kubeconfig, kubernetes, open_scheduler
 from qualify.model.errors import InputError
 from tests.support.commands import ROOT, in_a_fork
 from tests.support.records import make_record
@@ -198,12 +198,16 @@ def test_a_hosts_pod_can_drain_its_own_node_and_no_other(cluster, tmp_path):
     assert (drained, cluster.marks("own"), cluster.marks("foreign")) == ([True, False], HELD, SOUND)
 
 
-def test_a_kubeconfig_may_have_a_certificate_or_a_program_and_a_wrong_one_is_named(cluster, write):
+def test_credentials_come_from_a_certificate_a_program_or_the_pod(cluster, write, monkeypatch):
     token = cluster.http.headers["Authorization"].split()[1]
     plugin = {"apiVersion": "v1", "command": "/bin/echo", "args": [json.dumps({"status": {"token": token}})]}
     cluster.add_node("listed")
-    for user in ({"client-certificate": "ann.pem", "client-key": "ann.pem"}, {"exec": plugin}):
-        with closing(open_scheduler("kubernetes", cluster.kubeconfig(user))) as scheduler:
+    write("pod/ca.crt", (cluster.folder / "ca.pem").read_text())
+    monkeypatch.setattr(kubeconfig, "_SERVICE_ACCOUNT", write("pod/token", token).parent)
+    in_a_pod = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": cluster.server.rpartition(":")[2]}
+    users = ({"client-certificate": "ann.pem", "client-key": "ann.pem"}, {"exec": plugin})
+    for settings in (*map(cluster.kubeconfig, users), in_a_pod):
+        with closing(open_scheduler("kubernetes", settings)) as scheduler:
             assert [node.name for node in scheduler.nodes("listed")] == ["listed"]
     with pytest.raises(InputError, match="current context"):
         open_scheduler("kubernetes", {"KUBECONFIG": str(write("config", "kind: Config"))})

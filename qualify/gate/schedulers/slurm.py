@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
 
-from qualify.gate.schedulers import MARK, Node
+from qualify.gate.reasons import mark
+from qualify.gate.schedulers import Node
 from qualify.model.errors import InputError, UnreachableError
 
 _WAIT_S = 30
@@ -76,7 +77,7 @@ class Slurm:
 def _node(name: str, state: set[str], reason: str) -> Node:
     """A node that is down only for its silence may come back by itself, so it still needs our drain."""
     drained = "drain" in state
-    if reason.startswith(MARK) and state & {"drain", "down"}:
+    if reason.startswith((mark(drill=False), mark(drill=True))) and state & {"drain", "down"}:
         return Node(name, ours=reason, secure=drained)
     if drained or "fail" in state or ("down" in state and reason not in _SLURMS_OWN):
         return Node(name, theirs=reason, secure=True)
