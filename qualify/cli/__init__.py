@@ -10,19 +10,42 @@ import click
 
 from qualify import __version__
 from qualify.model.errors import InputError, UnreachableError
-from qualify.report.summary import print_error
 
 
-def _commands() -> list[click.Command]:
-    """Each module of this package lists its own in `COMMANDS`."""
-    modules = [importlib.import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
-    return [command for module in modules for command in getattr(module, "COMMANDS", ())]
+class _Commands(click.Group):
+    """Each module of this package lists its own in `COMMANDS`. One that is named for a command is tried first."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        self._load(self._modules())
+        return super().list_commands(ctx)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        modules = self._modules()
+        for likely in ([name for name in modules if name.partition("_")[0] == cmd_name], ["host"], modules):
+            if cmd_name not in self.commands:
+                self._load(likely)
+        return super().get_command(ctx, cmd_name)
+
+    @staticmethod
+    def _modules() -> list[str]:
+        return [module.name for module in pkgutil.iter_modules(__path__)]
+
+    def _load(self, modules: list[str]) -> None:
+        for name in modules:
+            for command in getattr(importlib.import_module(f"{__name__}.{name}"), "COMMANDS", ()):
+                self.add_command(command)
 
 
-@click.group(commands=_commands())
+@click.group(cls=_Commands)
 @click.version_option(__version__, prog_name="gpu-qualify")
 def cli() -> None:
     """Burn in and health-check GPU hosts, and gate their release.
+
+    \b
+    qualify doctor                      what this machine lacks
+    qualify run                         three minutes of checks on it
+    qualify demo                        the whole story, simulated
+    eval "$(_QUALIFY_COMPLETE=bash_source qualify)"    completion; also zsh_source, fish_source
 
     \b
     Exit codes: 0 pass or warn; 1 fail, or refused by the gate; 2 bad input; 3 incomplete.
@@ -50,5 +73,7 @@ def main() -> NoReturn:
 
 
 def _stop(status: int, message: str) -> NoReturn:
+    from qualify.report.summary import print_error
+
     print_error(message)
     sys.exit(status)

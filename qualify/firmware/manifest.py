@@ -2,10 +2,11 @@
 
 import hashlib
 import json
+import unicodedata
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, StringConstraints
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
 
 from qualify.firmware import versions
 from qualify.model.profile import Profile, Section
@@ -16,7 +17,9 @@ COMPONENTS = ("driver", "gpu.vbios", "gpu.inforom", "gpu.gsp", "nic", "kernel", 
 # In a domain that spans hosts, these are the rack's and no host's.
 SHARED = ("nvswitch", "psu")
 
-Text = Annotated[str, StringConstraints(strip_whitespace=True)]
+Text = Annotated[
+    str, StringConstraints(strip_whitespace=True), AfterValidator(lambda text: unicodedata.normalize("NFC", text))
+]
 _listed = BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given or ""])
 _lowered = BeforeValidator(lambda given: given.strip().lower() if isinstance(given, str) else given)
 Status = Literal["approved", "deprecated", "blocked"]

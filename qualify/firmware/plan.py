@@ -1,12 +1,12 @@
 """From records: a manifest of what a good host has, and the updates that others need."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import yaml
 
 from qualify.firmware.inventory import Inventory, components_of
-from qualify.firmware.manifest import COMPONENTS, SHARED, Bundle, Manifest
+from qualify.firmware.manifest import COMPONENTS, SHARED, Manifest
 from qualify.firmware.matching import match, wrong_for
 from qualify.firmware.versions import order_of
 from qualify.model.errors import InputError
@@ -30,7 +30,8 @@ class Need(Frozen):
 
     host: str
     scope: str
-    rack: str | None
+    rack: str | None = None
+    platform: str
     bundle: str | None
     updates: tuple[Update, ...]
     unread: tuple[str, ...]
@@ -60,14 +61,15 @@ def snapshot(record: RunRecord, name: str) -> str:
 
 def plan(records: Iterable[RunRecord], manifest: Manifest, bundle_name: str | None = None) -> list[Need]:
     """By each host's latest record. Without a name, the aim is the approved bundle that takes the fewest updates."""
-    if bundle_name and not any(b.name == bundle_name and b.status == "approved" for b in manifest.bundles):
-        raise InputError(f"--bundle {bundle_name}: {manifest.name} approves no bundle of that name")
     latest: dict[tuple[str, str], _Subject] = {}
     for subject in sorted(_subjects(records), key=lambda each: each.record.started_at):
         earlier = latest.get(key := (subject.record.scope, subject.record.host), subject)
         latest[key] = subject._replace(rack=subject.rack or earlier.rack)
     needs = [
-        _need(subject, manifest.bundles_for(_platform(subject.record)), bundle_name) for subject in latest.values()
+        need_of(record.host, record.scope, _platform(record), components, manifest, bundle_name).model_copy(
+            update={"rack": rack}
+        )
+        for record, rack, components in latest.values()
     ]
     return sorted(needs, key=lambda need: natural_order(need.host))
 
@@ -85,11 +87,14 @@ def _platform(record: RunRecord) -> str:
     return record.platform or (record.profile if record.profile in PLATFORMS else GENERIC)
 
 
-def _need(subject: _Subject, bundles: Sequence[Bundle], bundle_name: str | None) -> Need:
-    record, components = subject.record, subject.components
-    in_a_domain = _platform(record) in PLATFORMS and load_profile(_platform(record)).domain is not None
+def need_of(
+    host: str, scope: str, platform: str, components: tuple[Component, ...], manifest: Manifest, bundle_name: str | None
+) -> Need:
+    if bundle_name and not any(b.name == bundle_name and b.status == "approved" for b in manifest.bundles):
+        raise InputError(f"{manifest.name} approves no bundle named {bundle_name}")
+    bundles, in_a_domain = manifest.bundles_for(platform), platform in PLATFORMS and bool(load_profile(platform).domain)
     # A rack answers for what its hosts share, and they for the rest.
-    own = [name for name in COMPONENTS if (name in SHARED and in_a_domain) == (record.scope == "rack")]
+    own = [name for name in COMPONENTS if (name in SHARED and in_a_domain) == (scope == "rack")]
     aims = [b for b in bundles if b.status == "approved" and bundle_name in (None, b.name)]
     aim = min(aims, key=lambda bundle: len(wrong_for(bundle, components)), default=None)
     wanted = {component: aim.wants(component.component) for component in wrong_for(aim, components)} if aim else {}
@@ -99,9 +104,9 @@ def _need(subject: _Subject, bundles: Sequence[Bundle], bundle_name: str | None)
     order = list(dict.fromkeys([*(aim.components if aim else ()), *COMPONENTS]))
     shown = {component.component for component in components}
     return Need(
-        host=record.host,
-        scope=record.scope,
-        rack=subject.rack,
+        host=host,
+        scope=scope,
+        platform=platform,
         bundle=aim.name if aim else None,
         updates=tuple(
             Update(component=c.component, part=c.part, item=c.item, target=c.target, installed=c.version, wanted=aimed)

@@ -1,7 +1,10 @@
 """The errors that end a command with one message, and no traceback."""
 
-from pydantic import ValidationError
-from pydantic_core import ErrorDetails
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
+    from pydantic_core import ErrorDetails
 
 
 class InputError(Exception):
@@ -12,13 +15,13 @@ class UnreachableError(Exception):
     """Something that the command needs does not answer. The exit code is 3."""
 
 
-def first_problem(error: ValidationError) -> ErrorDetails:
+def first_problem(error: "ValidationError") -> "ErrorDetails":
     """An unknown key comes first: a typo also causes missing ones."""
     problems = error.errors()
     return next((p for p in problems if p["type"] == "extra_forbidden"), problems[0])
 
 
-def explain(error: ValidationError) -> str:
+def explain(error: "ValidationError") -> str:
     """The first thing wrong with a document."""
     problem = first_problem(error)
     where = ".".join(str(step) for step in problem["loc"])

@@ -82,9 +82,11 @@ def _beat(line: TextIO, done: threading.Event) -> None:
 
 
 def _open(task: Task, deadlines: Deadlines, stdin: int | None = None) -> Host:
-    """A live host that is told of no BMC reads the one that its own environment names."""
+    """A host's own environment says where its credentials are and, if it is told of no BMC, which to read."""
     simulated = task.simulation.host(task.host, for_a_team=task.kind == "team") if task.simulation else None
-    access = task.bmcs if task.bmcs.urls or simulated else parse_bmcs(defaultdict(str)).of_host(task.host)
+    own = parse_bmcs(defaultdict(str, simulate="yes" if simulated else "")).of_host(task.host)
+    access = task.bmcs.model_copy(update={name: value for name, value in own if value and name != "urls"})
+    access = access.model_copy(update={"urls": task.bmcs.urls or own.urls})
     hardware = with_bmcs(simulated, access, deadlines)
     if stdin is not None:
         hardware.facility = Told(hardware.facility, deadlines.bmc_silence_s, stdin)

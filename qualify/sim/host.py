@@ -1,5 +1,6 @@
 """A simulated host, on a virtual clock."""
 
+import os
 import random
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -54,6 +55,10 @@ class SimHost:
             SimGpu(hardware, self.name, index, seed, self.loop, self.place, replaced=f"gpu{index}" in new)
             for index in range(hardware.gpus)
         ]
+        # For trying a roll of the driver: its version and, after a colon, its speed as a share of the usual one's.
+        self._driver, _, speed = os.environ.get("QUALIFY_SIMULATED_DRIVER", DRIVER).partition(":")
+        for gpu in self.gpus if self._driver != DRIVER or speed else ():
+            gpu.identity, gpu.clock_share = replace(gpu.identity, gsp=self._driver), gpu.clock_share * float(speed or 1)
         self.nics = [Nic(hardware, number, rng) for number in range(hardware.nics)]
         self.parts = Parts(self.gpus, self.nics, self.loop, self.ram, rng)
         for part in replaced:
@@ -90,7 +95,7 @@ class SimHost:
         self.facility.read_plant()
         gpus = tuple(gpu.read(self._now_s) for gpu in self.gpus)
         return HostReading(
-            DRIVER,
+            self._driver,
             attached=len(gpus),
             gpus=gpus,
             bus=tuple(

@@ -60,7 +60,8 @@ class Session:
             raise RedfishError(f"{uri} is on another host")
         for expired in (False, True):
             proof = self._log_in()
-            reply = self._persist(method, url, **proof, **content)
+            headers = {**proof.get("headers", {}), **content.get("headers", {})}
+            reply = self._persist(method, url, **{**proof, **content, "headers": headers})
             if reply.status != 401:
                 return reply
             with self._lock:
@@ -165,6 +166,8 @@ class Session:
     def _exchange(self, method: str, url: httpx.URL, **content: Any) -> Reply:
         """httpx's timeout is for each read, which an answer that drips never reaches."""
         body = bytearray()
+        if upload := content.get("content"):
+            upload.seek(0)
         with self._client.stream(method, url, **content) as response:
             until_s = time.monotonic() + self._timeout_s
             for chunk in response.iter_bytes():

@@ -1,0 +1,32 @@
+---
+# Takes _driver_command or _driver_packages, and leaves what went wrong in _driver_problem.
+- name: Install
+  become: "{{ qualify_become }}"
+  ignore_unreachable: true
+  block:
+    - name: Run the site's command  # noqa: command-instead-of-shell
+      ansible.builtin.shell: "{{ _driver_command }}"
+      register: _driver_ran
+      changed_when: true
+      when: _driver_command | length > 0
+
+    - name: Install the packages together
+      ansible.builtin.package:
+        name: "{{ _driver_packages }}"
+        state: present
+        allow_downgrade: true
+      register: _driver_installed
+      when: _driver_command | length == 0
+
+    - name: Reboot, so that the driver, the fabric manager and IMEX start together
+      ansible.builtin.reboot:
+        reboot_timeout: "{{ qualify_reconnect_s }}"
+      when: driver_reboot | bool
+
+    - name: Say whether it was done
+      ansible.builtin.set_fact:
+        _driver_problem: "{{ 'the host cannot be reached' if _driver_ran is unreachable or _driver_installed is unreachable else '' }}"
+  rescue:
+    - name: Say what went wrong
+      ansible.builtin.set_fact:
+        _driver_problem: "{{ ansible_failed_result.stderr | default('') or ansible_failed_result.msg | default('it failed') }}"

@@ -1,0 +1,68 @@
+---
+- name: Hold and drain the wave, and measure it as it is
+  ansible.builtin.import_role:
+    name: qualify
+    tasks_from: begin
+
+- name: Note the packages that a roll-back would need
+  ansible.builtin.include_tasks: packages.yml
+  when: not driver_install_command and _qualify_answer.rc | default(1) == 0
+
+- name: See which hosts are ready
+  ansible.builtin.import_role:
+    name: qualify
+    tasks_from: step
+  vars:
+    _qualify_step: drained
+    _qualify_given:
+      more:
+        packages: "{{ dict(ansible_play_batch | zip(ansible_play_batch | map('extract', hostvars, '_driver_earlier') | map('default', []))) }}"
+
+- name: Install the new driver
+  ansible.builtin.include_tasks: install.yml
+  vars:
+    _driver_command: "{{ driver_install_command }}"
+    _driver_packages: "{{ driver_packages }}"
+  when: inventory_hostname in (_qualify_said.stdout | from_json).jobs
+
+- name: Measure it
+  ansible.builtin.import_role:
+    name: qualify
+    tasks_from: job
+
+- name: Confirm it, and record the repairs
+  ansible.builtin.import_role:
+    name: qualify
+    tasks_from: step
+  vars:
+    _qualify_step: installed
+    _qualify_given:
+      more:
+        problems: "{{ dict(ansible_play_batch | zip(ansible_play_batch | map('extract', hostvars, '_driver_problem') | map('default', ''))) }}"
+
+- name: Roll back
+  ansible.builtin.include_tasks: install.yml
+  vars:
+    _driver_command: "{{ driver_rollback_command }}"
+    _driver_packages: "{{ (_qualify_said.stdout | from_json).roll_back[inventory_hostname] }}"
+  when: inventory_hostname in (_qualify_said.stdout | from_json).roll_back
+
+- name: Record the roll-backs
+  ansible.builtin.import_role:
+    name: qualify
+    tasks_from: step
+  vars:
+    _qualify_step: rolled_back
+    _driver_rolled: "{{ (_qualify_said.stdout | from_json).roll_back | list }}"
+    _qualify_given:
+      answers: "{{ dict(_driver_rolled | zip(_driver_rolled | map('extract', hostvars, '_driver_problem'))) }}"
+
+- name: Run each host's checks
+  ansible.builtin.import_role:
+    name: qualify
+    tasks_from: job
+
+- name: Conclude the wave
+  ansible.builtin.import_role:
+    name: qualify
+    tasks_from: conclude

@@ -1,0 +1,25 @@
+---
+# The role also reads qualify_program, qualify_config, the profile, the manifest, the BMCs and the scheduler.
+
+# Where gpu-qualify comes from, by one of these three. Paths are the controller's.
+# A folder with all wheels, for hosts without internet. A folder in it named x86_64 or aarch64 is for that processor.
+install_wheelhouse: ""
+# Its own wheel. What that needs comes from the index.
+install_wheel: ""
+# A version of it that install_index_url has.
+install_version: ""
+# By default, pip's own on the host. It may hold a password.
+install_index_url: ""
+
+install_python: python3
+# cuda12 or cuda13; by default, whichever the host's driver supports.
+install_extra: ""
+
+# The gate as the hosts reach it, and the host's own token for it: from a vault, or a lookup of a file.
+install_gate: "{{ qualify_gate if qualify_gate is match('https?://') else '' }}"
+install_gate_token: ""
+install_watch: true
+install_slurm_hooks: "{{ qualify_scheduler == 'slurm' }}"
+install_units: /etc/systemd/system
+# More settings for the hooks and the watch, by name.
+install_environment: {}

@@ -1,0 +1,75 @@
+---
+# Every playbook reads these. A variable that starts with qualify_ and is not here is refused, as a typing mistake.
+
+# The same for all hosts
+
+# A SQLite file, a PostgreSQL URL or the URL of `gate serve`. Paths are the controller's, unless they say otherwise.
+qualify_gate: "{{ lookup('ansible.builtin.env', 'QUALIFY_GATE') }}"
+qualify_gate_token_file: ""
+qualify_gate_ca: ""
+# slurm or kubernetes: the controller drains and resumes each wave. Leave it empty if `gate reconcile` runs as a service.
+qualify_scheduler: ""
+qualify_manifest: ""
+# A file in the form of .netrc, and the certificates that vouch for the BMCs.
+qualify_bmc_credentials: ""
+qualify_bmc_ca: ""
+qualify_bmc_insecure: false
+
+# A run with the same name goes on where the last one stopped. By default it is the playbook's, with what it installs.
+qualify_rollout: ""
+qualify_results: "{{ lookup('ansible.builtin.env', 'XDG_STATE_HOME') or '~/.local/state' }}/gpu-qualify/rollouts"
+qualify_controller_program: qualify
+
+# The rack or domain that goes first, alone; by default, the first by name.
+qualify_canary: ""
+# Go on although the canary failed.
+qualify_accept_canary: false
+# The most in one wave: racks, kilowatts in all (0 for no limit), and kilowatts by power group.
+qualify_wave_racks: 8
+qualify_wave_kw: 0
+qualify_power_groups: {}
+# From one rack's start to the next one's. A rack's hosts start spread over that time.
+qualify_stagger_s: 60
+# How long a host's jobs are waited for, and a host that has dropped its connection or is rebooting.
+qualify_drain_s: 86400
+qualify_reconnect_s: 1200
+# The rollout stops once more hosts than both of these have not passed.
+qualify_max_failed_hosts: 2
+qualify_max_failed_share: 0.1
+
+# The same throughout a rack, or a domain
+
+qualify_rack: ""
+qualify_domain: "{{ qualify_rack }}"
+qualify_power_group: ""
+# What the rack draws under load; by default, what its profile says.
+qualify_rack_kw: 0
+# A built-in profile's name, or a file.
+qualify_profile: ""
+# A platform to simulate, in place of the hosts' own hardware.
+qualify_simulate: ""
+# The plan of `qualify rack`, after the hosts' own; empty for none. More options for it, word by word.
+qualify_rack_plan: health
+qualify_rack_options: []
+# Such as {"shelf[1-8]": "https://rack01-shelf{n}", cdu: "https://rack01-cdu"}.
+qualify_rack_bmcs: {}
+# On the hosts, where the role `install` puts them.
+qualify_program: /opt/gpu-qualify/bin/qualify
+qualify_config: /etc/gpu-qualify
+qualify_become: true
+
+# For each host
+
+qualify_tray: 0
+# By default, the plan that the gate's policy asks of the host. More options for `qualify run`, word by word.
+qualify_plan: ""
+qualify_options: []
+# Its BMC as the controller reaches it, and as it does itself.
+qualify_bmc: ""
+qualify_host_bmc: "{{ qualify_bmc }}"
+qualify_state: /var/lib/gpu-qualify
+# Runs on the host, and prints something for as long as the host has a job.
+qualify_busy_command: >-
+  {% if qualify_simulate %}true{%
+  elif qualify_scheduler == 'slurm' %}squeue --noheader --all --format=%i --nodelist={{ inventory_hostname | quote }}{%
+  else %}timeout 60 nvidia-smi --query-compute-apps=pid --format=csv,noheader | grep -x '[0-9]*' || true{% endif %}

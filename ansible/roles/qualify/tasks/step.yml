@@ -1,0 +1,20 @@
+---
+# One step on the controller for all hosts of the wave, which is given their last answers. It answers in _qualify_said.
+- name: "On the controller: {{ _qualify_step }}"  # noqa: run-once[task]
+  ansible.builtin.command:
+    argv: "{{ qualify_controller_program.split() + ['rollout', 'step', _qualify_step] }}"
+    chdir: "{{ lookup('ansible.builtin.env', 'PWD') or omit }}"
+    stdin: "{{ _qualify_wave | combine(_qualify_given | default({})) | to_json }}"
+  vars:
+    _qualify_wave:
+      folder: "{{ hostvars['qualify-rollout'].plan.folder | default('') }}"
+      hosts: "{{ ansible_play_batch }}"
+      answers: >-
+        {{ dict(ansible_play_batch | zip(ansible_play_batch | map('extract', hostvars, '_qualify_answer') | map('default', none))) }}
+  delegate_to: localhost
+  become: false
+  run_once: true
+  any_errors_fatal: true
+  check_mode: false
+  register: _qualify_said
+  changed_when: _qualify_step not in ['vouch', 'plan', 'files', 'finish']

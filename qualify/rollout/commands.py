@@ -1,0 +1,91 @@
+"""The command lines of a rollout's runs, on a host and for a rack."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+import yaml
+
+from qualify.firmware.manifest import Manifest, platform_of
+from qualify.model.errors import InputError
+from qualify.profiles import PLATFORMS
+from qualify.rollout.inventory import Host, Inventory
+
+Command = tuple[list[str], dict[str, str]]
+
+_SSH_KEYS = {"host": "HostName", "port": "Port", "user": "User", "key": "IdentityFile"}
+
+
+def bmc_options(inventory: Inventory, host: Host) -> list[str]:
+    """For the host's own use, with the files that the role `install` put there."""
+    settings, config = inventory.settings, inventory.domains[host.domain].config
+    options = [f"--bmc={host.host_bmc}"] + ["--bmc-insecure"] * settings.bmc_insecure
+    options += [f"--bmc-credentials={config}/bmc.netrc"] * bool(settings.bmc_credentials)
+    options += [f"--bmc-ca={config}/bmc-ca.pem"] * bool(settings.bmc_ca)
+    return options if host.host_bmc else []
+
+
+def host_run(inventory: Inventory, host: Host, plan: str, *, gated: bool) -> Command:
+    """Its arguments, and the files that they name. Only a `gated` run has the manifest."""
+    options, files = _common(inventory, host.domain, plan, gated)
+    return ["run", f"--host={host.name}", *options, *bmc_options(inventory, host), *host.options], files
+
+
+def rack_run(inventory: Inventory, name: str, present: Sequence[Host], plan: str) -> Command:
+    """On the controller, which reaches the hosts as Ansible does."""
+    domain, settings = inventory.domains[name], inventory.settings
+    options, files = _common(inventory, name, plan, True)
+    absent = [host.name for host in inventory.members[name] if host not in present] + [*inventory.others.get(name, ())]
+    options += [f"--hosts={','.join(host.name for host in present)}"] + [f"--absent={','.join(absent)}"] * bool(absent)
+    urls = {host.name: host.host_bmc for host in present if host.host_bmc} | domain.rack_bmcs
+    options += [f"--bmc={part}={url}" for part, url in urls.items()] + ["--bmc-insecure"] * settings.bmc_insecure
+    variables = []
+    for flag, path, variable, file in (
+        ("--bmc-credentials", settings.bmc_credentials, "QUALIFY_BMC_CREDENTIALS", "bmc.netrc"),
+        ("--bmc-ca", settings.bmc_ca, "QUALIFY_BMC_CA", "bmc-ca.pem"),
+    ):
+        if path:
+            options.append(f"{flag}={path}")
+            variables.append(f"{variable}={domain.config / file}")
+    remote = ["sudo", "-n"] * domain.become + ["env", *variables] * bool(variables) + shlex.split(domain.program)
+    options.append(f"--remote-command={shlex.join(remote)}")
+    if present[0].ssh.get("connection") == "local":
+        options.append("--launcher=local")
+    else:
+        files["ssh_config"] = (
+            "".join(map(_ssh_config, present)) + "Match all\nInclude ~/.ssh/config /etc/ssh/ssh_config\n"
+        )
+        options.append(f"--launcher-options=-F ssh_config {present[0].ssh.get('options') or ''}".strip())
+    return ["rack", f"--host={name}", *options, *domain.rack_options], files
+
+
+def as_text(manifest: Manifest) -> str:
+    return yaml.safe_dump(manifest.model_dump(mode="json", exclude_defaults=True), sort_keys=False, allow_unicode=True)
+
+
+def files_for(inventory: Inventory, domain: str) -> dict[str, str]:
+    return _common(inventory, domain, "inventory", True)[1]
+
+
+def _common(inventory: Inventory, name: str, plan: str, gated: bool) -> Command:
+    """A site's profile travels whole, so that a host needs none of the files that it extends."""
+    domain, profile = inventory.domains[name], inventory.profile(name)
+    options, files = [f"--plan={plan}"] + [f"--simulate={domain.simulate}"] * bool(domain.simulate), {}
+    if domain.profile in PLATFORMS:
+        options.append(f"--profile={domain.profile}")
+    elif domain.profile and profile:
+        files["profile.yaml"] = yaml.safe_dump(profile.model_dump(mode="json") | {"extends": platform_of(profile)})
+        options.append("--profile=profile.yaml")
+    if gated and inventory.manifest:
+        files["manifest.yaml"] = as_text(inventory.manifest)
+        options.append("--manifest=manifest.yaml")
+    return options, files
+
+
+def _ssh_config(host: Host) -> str:
+    values = {word: str(host.ssh[key]) for key, word in _SSH_KEYS.items() if host.ssh.get(key)}
+    if "IdentityFile" in values:
+        values["IdentityFile"] = str(Path(values["IdentityFile"]).expanduser().absolute())
+    if odd := [value for value in values.values() if '"' in value or not value.isprintable()]:
+        raise InputError(f"{host.name}: {odd[0]!r} cannot be given to ssh")
+    return f"Host {host.name}\n" + "".join(f'{word} "{value}"\n' for word, value in values.items())

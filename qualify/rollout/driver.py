@@ -1,0 +1,129 @@
+"""The playbook `driver`: a run before the new driver and one after it decide whether it stays."""
+
+from collections.abc import Mapping, Sequence
+from statistics import median
+from typing import Any
+
+from qualify.gate.answers import Status
+from qualify.model.errors import InputError
+from qualify.model.findings import Action, Severity
+from qualify.model.record import RunRecord
+from qualify.rollout.plays import Said, resume
+from qualify.rollout.rollout import Answers, Rollout
+
+_SPEED_UNITS = ("GB/s", "TFLOP/s")
+_SPEED_CHECKS = ("gemm_runs_at_full_speed", "hbm_runs_at_full_speed", "every_gpu_pair_carries_data")
+_MENDS = (Action.UPDATE_FIRMWARE, Action.RECONFIGURE)
+
+
+class Driver:
+    has_a_canary = True
+
+    def __init__(self, rollout: Rollout) -> None:
+        self._rollout, change = rollout, rollout.inventory.change
+        self._version, self._slower, self._speed_plan = change["version"], float(change["slower"]), change["speed_plan"]
+        if not isinstance(self._version, str) or not self._version:
+            raise InputError("driver_version is the version that NVML will show, in quotes")
+        if self._speed_plan not in ("prejob", "health"):
+            raise InputError("driver_speed_plan is prejob or health")
+        if bool(change["install_command"]) != bool(change["rollback_command"]):
+            raise InputError("driver_install_command and driver_rollback_command go together")
+        if not change["install_command"] and not change["packages"]:
+            raise InputError("name the driver's, the fabric manager's and IMEX's packages in driver_packages")
+
+    def choose(self, statuses: Mapping[str, Status], looks: Mapping[str, Any]) -> None:
+        for host, status in statuses.items():
+            entry = self._rollout[host]
+            if entry.outcome == "rolled-back" and not self._rollout.inventory.settings.accept_canary:
+                continue
+            resume(self._rollout, host, status)
+            if isinstance(look := looks[host], str) and entry.outcome == "due":
+                entry.end("unreachable", look)
+            elif not entry.tried and not isinstance(look, str) and look.version_of("driver") == self._version:
+                entry.end("skipped", "it has that driver already")
+
+    def begin(self, hosts: Sequence[str]) -> Said:
+        """One that has been touched has its earlier speed on record, and may have either driver by now."""
+        waiting = [host for host in hosts if not self._rollout[host].changed]
+        plans = self._plans([host for host in waiting if not self._rollout[host].touched])
+        return {"jobs": self._rollout.jobs(waiting, "before", plans, drain=True)}
+
+    def drained(self, hosts: Sequence[str], answers: Answers, packages: Mapping[str, list[dict[str, str]]]) -> Said:
+        rollout, ready = self._rollout, []
+        for host, record in rollout.collect(answers, "before").items():
+            entry = rollout[host]
+            if record and record.worst_verdict.exit_code:
+                entry.end("failed" if record.verdict == "fail" else "incomplete", f"before the update: {_why(record)}")
+                continue
+            if record:
+                entry.speeds, entry.earlier_packages = _speeds(record), [*map(_pinned, packages[host])]
+            entry.touched = True
+            ready.append(host)
+        return {"jobs": rollout.jobs(ready, "after", self._plans(ready))}
+
+    def installed(self, hosts: Sequence[str], answers: Answers, problems: Mapping[str, str]) -> Said:
+        """A canary that is slower is rolled back whole, and any other host if the driver does not work on it."""
+        rollout, reasons = (
+            self._rollout,
+            {host: f"it was not installed: {why}" for host, why in problems.items() if why},
+        )
+        records = rollout.collect({host: each for host, each in answers.items() if host not in reasons}, "after")
+        ratios: dict[str, list[float]] = {}
+        for host, record in records.items():
+            if not record or record.driver != self._version:
+                reasons[host] = f"its driver is {record and record.driver}, not {self._version}"
+            elif record.worst_verdict.exit_code:
+                reasons[host] = f"with {self._version}: {_why(record)}"
+            for name, speed in _speeds(record).items() if record else ():
+                if earlier := rollout[host].speeds.get(name):
+                    ratios.setdefault(name.rpartition(" of ")[0], []).append(speed / earlier)
+        # Each GPU against itself, and then the median, so that one noisy GPU neither stops a roll nor hides a loss.
+        worst = min(ratios, key=lambda name: median(ratios[name]), default=None)
+        if (
+            worst
+            and (loss := 1 - median(ratios[worst])) >= self._slower
+            and not rollout.inventory.settings.accept_canary
+        ):
+            reasons = dict.fromkeys(records, f"with {self._version}, {worst} is {loss:.1%} lower") | reasons
+        for host, reason in reasons.items():
+            rollout[host].detail = reason
+        good = [host for host in records if host not in reasons]
+        rollout.file_repairs(good, Action.RECONFIGURE, f"driver {self._version}", _MENDS)
+        return {"roll_back": {host: rollout[host].earlier_packages for host in reasons}}
+
+    def rolled_back(self, hosts: Sequence[str], answers: Answers) -> Said:
+        """An empty answer is a roll-back that was carried out. The host stays held until it is requalified."""
+        rollout = self._rollout
+        for host, problem in answers.items():
+            why = rollout[host].detail
+            if not problem:
+                rollout.file_repairs([host], Action.RECONFIGURE, f"driver {self._version} was rolled back", _MENDS)
+            rollout[host].changed = False
+            rollout[host].end(
+                "not-updated" if problem else "rolled-back", why + f"; not rolled back: {problem}" * bool(problem)
+            )
+        return {"jobs": rollout.checks(hosts, drain=False)}
+
+    def _plans(self, hosts: Sequence[str]) -> dict[str, str]:
+        domains, canary = self._rollout.inventory.hosts, self._rollout.journal.canary
+        return {host: self._speed_plan if domains[host].domain == canary else "inventory" for host in hosts}
+
+
+def _pinned(package: Mapping[str, str]) -> str:
+    """From Ansible's package facts, as apt or dnf takes it."""
+    name, version = package["name"], package["version"]
+    return f"{name}={version}" if package["source"] == "apt" else f"{name}-{version}-{package['release']}"
+
+
+def _speeds(record: RunRecord) -> dict[str, float]:
+    return {
+        f"{check.name}: {each.name} of {each.part}": float(each.value)
+        for check in record.checks
+        for each in check.measurements
+        if check.name in _SPEED_CHECKS and each.unit in _SPEED_UNITS and isinstance(each.value, int | float)
+    }
+
+
+def _why(record: RunRecord) -> str:
+    found = (finding.summary for finding in record.findings if finding.severity is not Severity.INFO)
+    return next(found, record.unfinished or str(record.verdict))

@@ -1,0 +1,266 @@
+"""The playbook `firmware`: who needs what, and the order in which a domain is updated."""
+
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, get_args
+
+from qualify.firmware.inventory import components_of
+from qualify.firmware.manifest import Activation, Bundle, Image, platform_of
+from qualify.firmware.plan import Need, Update, need_of
+from qualify.gate.answers import Status
+from qualify.model.errors import InputError, UnreachableError
+from qualify.model.findings import Action
+from qualify.model.parts import is_shelf
+from qualify.model.record import Component
+from qualify.probes.redfish.polled import PolledFacility
+from qualify.probes.redfish.tree import RedfishError
+from qualify.profiles import GENERIC, load_profile
+from qualify.rollout.commands import as_text
+from qualify.rollout.flash import Flasher, verified
+from qualify.rollout.plays import Said, resume
+from qualify.rollout.rollout import Answers, Rollout
+
+_ACTIVATIONS = get_args(Activation)
+
+
+class Firmware:
+    has_a_canary = True
+
+    def __init__(self, rollout: Rollout) -> None:
+        self._rollout, self._inventory, self._needs = rollout, rollout.inventory, rollout.journal.needs
+        if self._inventory.manifest is None:
+            raise InputError("qualify_manifest names the manifest, with the images to install")
+        self._manifest, self._change = self._inventory.manifest, self._inventory.change
+        self._paths: dict[Image, Path] = {}
+
+    def choose(self, statuses: Mapping[str, Status], looks: Mapping[str, Any]) -> None:
+        """A domain whose switches are updated loses its fabric, so all of its hosts are due."""
+        rollout, inventory = self._rollout, self._inventory
+        self._needs.clear()
+        with ThreadPoolExecutor(16) as pool:
+            shared = dict(zip(inventory.members, pool.map(self._read_rack, inventory.members), strict=True))
+        for domain, members in inventory.members.items():
+            seen = {host.name: looks[host.name] for host in members if not isinstance(looks[host.name], str)}
+            profile = inventory.profile(domain)
+            platform = platform_of(profile) if profile else next((each.platform for each in seen.values()), GENERIC)
+            whole = self._plan(domain, "rack", platform, shared[domain], {})
+            if whole and domain in inventory.others:
+                raise InputError(f"{domain}'s switches or supplies are due, and the limit leaves out some of its hosts")
+            for host in members:
+                entry, look = rollout[host.name], looks[host.name]
+                due = host.name in seen and self._plan(host.name, "node", platform, *look.inventory)
+                resume(rollout, host.name, statuses[host.name])
+                if entry.outcome == "skipped":
+                    continue
+                if due or whole:
+                    entry.outcome, entry.changed, entry.passed = "due", False, False
+                elif host.name not in seen and not entry.tried:
+                    entry.end("unreachable", look)
+                elif not entry.tried:
+                    entry.end("skipped", "its firmware is up to date")
+
+    def begin(self, hosts: Sequence[str]) -> Said:
+        return {"jobs": self._rollout.jobs([h for h in hosts if not self._rollout[h].changed], "drain", {}, drain=True)}
+
+    def drained(self, hosts: Sequence[str], answers: Answers) -> Said:
+        """Updates the wave's domains side by side. Then each host that took its images is read again."""
+        rollout = self._rollout
+        ready = list(rollout.collect(answers, "drain"))
+        for name in (*ready, *rollout.by_domain(ready)):
+            self._steps(name)  # an image that has changed since the plan stops the wave before any is sent
+        for host in ready:
+            rollout[host].touched = True
+        rollout.journal.save(rollout.folder)
+        _side_by_side(lambda entry: self._update_domain(*entry), list(rollout.by_domain(ready).items()))
+        return {"jobs": rollout.jobs(rollout.due(ready), "confirm", dict.fromkeys(ready, "inventory"))}
+
+    def confirmed(self, hosts: Sequence[str], answers: Answers) -> Said:
+        rollout = self._rollout
+        for host, record in rollout.collect(answers, "confirm").items():
+            planned = self._needs.get(host) or self._needs.get(self._inventory.hosts[host].domain)
+            if planned and record:
+                now = self._need(host, "node", planned.platform, components_of(record), planned.bundle)
+                if now.updates or now.unread:
+                    rollout[host].end("not-updated", f"after the update, {_in_words(now)}")
+                    continue
+            done = dict.fromkeys(f"{u.component} {u.wanted}" for u in (planned.updates if planned else ()))
+            rollout.file_repairs(
+                [host], Action.UPDATE_FIRMWARE, ", ".join(done) or "confirmed", [Action.UPDATE_FIRMWARE]
+            )
+        return {"jobs": rollout.checks(hosts, drain=False), "manifest": as_text(self._manifest)}
+
+    def _need(self, name: str, scope: str, platform: str, components: Sequence[Component], bundle: str | None) -> Need:
+        return need_of(name, scope, platform, tuple(components), self._manifest, bundle)
+
+    def _plan(
+        self, name: str, scope: str, platform: str, components: Sequence[Component], unread: Mapping[str, str]
+    ) -> bool:
+        """Whether it needs updates. Whatever would keep them from being carried out is found now."""
+        need = self._need(name, scope, platform, components, str(self._change["bundle"]) or None)
+        if need.bundle is None:
+            raise InputError(f"{name}: {self._manifest.name} approves no bundle for {platform}")
+        if need.unread and not (scope == "rack" and self._inventory.domains[name].simulate):
+            why = unread.get(need.unread[0], "qualify_rack_bmcs names the switch trays' and shelves' BMCs")
+            raise InputError(f"{name}: the bundle {need.bundle} has {need.unread[0]}, which cannot be read: {why}")
+        if need.updates:
+            self._needs[name] = need
+            self._steps(name)
+        return bool(need.updates)
+
+    def _read_rack(self, domain: str) -> tuple[Component, ...]:
+        access = self._inventory.access(self._inventory.domains[domain].rack_bmcs)
+        if not access.urls:
+            return ()
+        with closing(PolledFacility(access, load_profile(GENERIC).deadlines)) as facility:
+            plant = facility.read_plant()
+        if plant.problems:
+            raise UnreachableError(f"{domain}: {'; '.join(f'{part}: {why}' for part, why in plant.problems.items())}")
+        return plant.firmware
+
+    def _steps(self, name: str) -> dict[str, list[tuple[Image, list[str]]]]:
+        """For each BMC of a host or a rack, the images in the manifest's order, each with its targets."""
+        if (need := self._needs.get(name)) is None:
+            return {}
+        bundle = next(b for b in self._manifest.bundles_for(need.platform) if b.name == need.bundle)
+        steps: dict[str, dict[Image, list[str | None]]] = {}
+        for update in need.updates:
+            device, image = (
+                name if need.scope == "node" else update.part.partition("/")[0],
+                _image(bundle, name, update),
+            )
+            if image not in self._paths:
+                self._paths[image] = verified(image, Path(self._inventory.settings.manifest))
+            if not self._url(name, device) and (not image.command or image.activation != "none"):
+                raise InputError(f"{name}: updating {update.component} needs its BMC's address in qualify_bmc")
+            if need.scope == "rack" and is_shelf(device) and image.activation not in ("none", "bmc-reset"):
+                raise InputError(f"{image.file}: a shelf cannot be cycled; its activation is none or bmc-reset")
+            own = steps.setdefault(device, {})
+            # One package may hold several components, and is sent once.
+            same = next((each for each in own if (each.sha256, each.targets) == (image.sha256, image.targets)), image)
+            strongest = max(same.activation, image.activation, key=_ACTIVATIONS.index)
+            merged = same.model_copy(update={"activation": strongest})
+            self._paths[merged] = self._paths[same]
+            steps[device] = {merged if each is same else each: aimed for each, aimed in own.items()}
+            steps[device].setdefault(merged, []).append(update.target)
+        return {
+            device: [(image, _targets(image, aimed)) for image, aimed in own.items()] for device, own in steps.items()
+        }
+
+    def _url(self, name: str, device: str) -> str:
+        inventory = self._inventory
+        urls = {name: inventory.hosts[name].bmc} if device == name else inventory.domains[name].rack_bmcs
+        return inventory.access({part: url for part, url in urls.items() if url}).urls.get(device, "")
+
+    def _update_domain(self, domain: str, hosts: list[str]) -> None:
+        """Switch trays first, together. Then shelves one by one, so that the rack keeps its power. Then the trays."""
+        rollout, shared = self._rollout, self._steps(domain)
+        busy = [host.name for host in self._inventory.members[domain] if rollout[host.name].outcome == "busy"]
+        problem = f"{busy[0]} is still at work, and the switches or supplies are due" if busy and shared else None
+        took_s: dict[str, dict[str, float]] = {device: {} for device in shared}
+
+        def update(device: str) -> str | None:
+            return self._update(self._url(domain, device), device, shared[device], took_s[device])
+
+        for devices in ([d for d in shared if not is_shelf(d)], *([d] for d in shared if is_shelf(d))):
+            problem = problem or next(filter(None, _side_by_side(update, devices)), None)
+        for stage in {stage for own in took_s.values() for stage in own}:
+            times = [own[stage] for own in took_s.values() if stage in own]
+            rollout.journal.took_s.setdefault(domain, {})[f"{stage} (rack)"] = times
+        if shared and not problem:
+            problem = self._confirm_rack(domain)
+
+        def update_host(host: str) -> None:
+            steps = self._steps(host).get(host, [])
+            if why := problem or self._update(self._url(host, host), host, steps, rollout[host].took_s):
+                rollout[host].end("not-updated", why)
+
+        _side_by_side(update_host, hosts)
+
+    def _confirm_rack(self, domain: str) -> str | None:
+        planned = self._needs[domain]
+        try:
+            now = self._need(domain, "rack", planned.platform, self._read_rack(domain), planned.bundle)
+        except UnreachableError as error:
+            return str(error)
+        return f"after the update, {_in_words(now)}" if now.updates or now.unread else None
+
+    def _update(
+        self, url: str, device: str, steps: Sequence[tuple[Image, list[str]]], took_s: dict[str, float]
+    ) -> str | None:
+        """Returns what went wrong. A BMC restarts at once, as the next image may need it; the rest at the end."""
+        flasher = Flasher(
+            url, self._inventory.access({}), float(self._change["task_s"]), float(self._change["restart_s"])
+        )
+        last: Activation = "none"
+        try:
+            for image, targets in steps:
+                with _timed(took_s, f"update {image.component}"):
+                    if image.command:
+                        _run_command(
+                            image, {"host": device, "bmc": url, "file": str(self._paths[image])}, flasher.task_s
+                        )
+                    else:
+                        flasher.push(self._paths[image], targets)
+                    if image.activation == "bmc-reset":
+                        flasher.activate("bmc-reset")
+                    else:
+                        last = max(last, image.activation, key=_ACTIVATIONS.index)
+            if last != "none":
+                with _timed(took_s, "activate"):
+                    flasher.activate(last)
+        except (RedfishError, OSError) as error:
+            return f"{device}: {error}"
+        return None
+
+
+def _image(bundle: Bundle, name: str, update: Update) -> Image:
+    for image in bundle.images:
+        if image.component == update.component and image.item in (None, update.item):
+            return image
+    hint = "; the playbook driver installs that" * (update.component in ("driver", "gpu.gsp"))
+    raise InputError(
+        f"{name} needs {update.component} {update.wanted}, and the bundle {bundle.name} has no image{hint}"
+    )
+
+
+def _targets(image: Image, aimed: Sequence[str | None]) -> list[str]:
+    """With none, the BMC sends the image to all that it fits."""
+    if image.targets is not None:
+        return list(image.targets)
+    return list(dict.fromkeys(filter(None, aimed))) if all(aimed) else []
+
+
+def _run_command(image: Image, values: Mapping[str, str], seconds: float) -> None:
+    """Each word stays one argument, whatever is put into it."""
+    words = list(image.command)
+    for key, value in values.items():
+        words = [word.replace(f"{{{key}}}", value) for word in words]
+    try:
+        done = subprocess.run(
+            words, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=seconds
+        )
+    except subprocess.TimeoutExpired:
+        raise OSError(f"{words[0]} had not ended after {seconds:g} s") from None
+    if done.returncode:
+        raise OSError(f"{words[0]} exited with {done.returncode}: {(done.stderr.strip().splitlines() or [''])[-1]}")
+
+
+def _in_words(need: Need) -> str:
+    wrong = (f"{u.component} of {u.part} is {u.installed}, not {u.wanted}" for u in need.updates)
+    return next(wrong, f"{', '.join(need.unread)} cannot be read")
+
+
+def _side_by_side(work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    with ThreadPoolExecutor(max(1, len(items))) as pool:
+        return list(pool.map(work, items))
+
+
+@contextmanager
+def _timed(took_s: dict[str, float], stage: str) -> Iterator[None]:
+    began_s = time.monotonic()
+    yield
+    took_s[stage] = time.monotonic() - began_s

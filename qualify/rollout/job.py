@@ -1,0 +1,142 @@
+"""A run of `qualify` that outlives whoever started it. Starting it again finds the one that is there.
+
+Hosts are asked often, so this imports next to nothing.
+"""
+
+import base64
+import fcntl
+import json
+import os
+import subprocess
+import time
+import zlib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, TextIO
+
+from qualify.child import environment, qualify_command
+from qualify.model.errors import InputError
+
+_IDLE_POLL_S, _BUSY_COMMAND_S = 15.0, 120
+
+
+@dataclass(frozen=True)
+class Job:
+    """It waits up to `patience_s` for `busy_command` to print nothing, then for `delay_s`, and runs in `folder`."""
+
+    folder: Path
+    arguments: tuple[str, ...] = ()
+    files: dict[str, str] = field(default_factory=dict)
+    busy_command: str = ""
+    patience_s: float = 0
+    delay_s: float = 0
+
+
+@dataclass(frozen=True)
+class Ending:
+    """A job `died` with its host. `record` is packed, and `said` is the end of what it printed."""
+
+    state: Literal["running", "ended", "busy", "died"]
+    status: int | None = None
+    waited_s: float = 0
+    took_s: float = 0
+    said: str = ""
+    record: str | None = None
+
+    @property
+    def record_text(self) -> str | None:
+        return zlib.decompress(base64.b64decode(self.record)).decode() if self.record else None
+
+
+def start(job: Job) -> bool:
+    """False if it has been started before. The lock is held for as long as anything of the job lives."""
+    try:
+        job.folder.mkdir(parents=True, exist_ok=True)
+        with (job.folder / "lock").open("a") as lock:
+            if not _take(lock) or (job.folder / "started").exists():
+                return False
+            for name, text in {**job.files, "started": ""}.items():
+                _write(job.folder / name, text)
+            if (child := os.fork()) == 0:
+                try:
+                    os.setsid()
+                    if os.fork() == 0:
+                        _work(job, lock)
+                finally:
+                    os._exit(0)
+            os.waitpid(child, 0)
+    except OSError as error:
+        raise InputError(f"cannot write to {job.folder}: {error.strerror}") from error
+    return True
+
+
+def wait(folder: Path, seconds: float) -> Ending:
+    if not (folder / "started").exists():
+        return Ending(state="died", said="its folder is gone")
+    until_s, pause_s = time.monotonic() + seconds, 0.02
+    with (folder / "lock").open("a") as lock:
+        while not _take(lock):
+            if time.monotonic() > until_s:
+                return Ending(state="running")
+            time.sleep(pause_s := min(2, 1.2 * pause_s))
+    ended, log, record = folder / "ended.json", folder / "log", folder / "out/record.json"
+    found = json.loads(ended.read_text()) if ended.exists() and ended.stat().st_size else {"state": "died"}
+    lines = log.read_text(errors="replace").strip().splitlines() if log.exists() else []
+    packed = base64.b64encode(zlib.compress(record.read_bytes())).decode() if record.exists() else None
+    return Ending(**found, said=lines[-1][:500] if lines else "", record=packed)
+
+
+def _write(path: Path, text: str) -> None:
+    """So that it is there after a power cut. No one reads it before the lock is free."""
+    with path.open("w", encoding="utf-8") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _take(lock: TextIO) -> bool:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _work(job: Job, lock: TextIO) -> None:
+    """Keeps none of its starter's files: a pipe would keep Ansible waiting, and a lock the next playbook."""
+    variables = environment()
+    os.chdir(job.folder)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    for descriptor in (1, 2):
+        os.dup2(os.open("log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644), descriptor)
+    os.closerange(3, lock.fileno())
+    os.closerange(lock.fileno() + 1, os.sysconf("SC_OPEN_MAX"))
+    began_s = time.monotonic()
+    idle = _wait_until_idle(job)
+    ending: dict[str, object] = {"state": "ended" if idle else "busy", "waited_s": time.monotonic() - began_s}
+    if idle and job.arguments:
+        time.sleep(job.delay_s)
+        began_s, command = time.monotonic(), qualify_command(*job.arguments, "--out", "out")
+        status = subprocess.run(command, env=variables, pass_fds=[lock.fileno()], check=False).returncode
+        ending |= {"status": status, "took_s": time.monotonic() - began_s}
+    _write(Path("ended.json"), json.dumps(ending))
+
+
+def _wait_until_idle(job: Job) -> bool:
+    """A command that fails has not shown the host to be idle."""
+    until_s, pause_s = time.monotonic() + job.patience_s, 0.1
+    while job.busy_command:
+        try:
+            asked = subprocess.run(
+                job.busy_command, shell=True, capture_output=True, text=True, errors="replace", timeout=_BUSY_COMMAND_S
+            )
+            busy = asked.stdout.strip() or (asked.returncode and (asked.stderr.strip() or "the busy command failed"))
+        except subprocess.TimeoutExpired:
+            busy = "the busy command hung"
+        if not busy:
+            break
+        if time.monotonic() > until_s:
+            os.write(1, f"{' '.join(str(busy).split())}\n".encode())
+            return False
+        time.sleep(pause_s := min(_IDLE_POLL_S, 1.5 * pause_s))
+    return True

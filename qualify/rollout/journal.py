@@ -1,0 +1,98 @@
+"""How far a rollout has come, kept on the controller so that the next run of the playbook goes on from there."""
+
+import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from qualify.files import read_text, write_text
+from qualify.firmware.plan import Need
+from qualify.model.errors import InputError, explain
+
+Outcome = Literal[
+    "due",
+    "released",
+    "skipped",
+    "held",
+    "failed",
+    "incomplete",
+    "unreachable",
+    "busy",
+    "not-updated",
+    "rolled-back",
+    "waits-for-a-person",
+]
+# These do not count against a rollout's threshold. Only the first two are a success.
+HARMLESS = ("released", "skipped", "held", "due")
+
+
+class Entry(BaseModel):
+    """A host's progress. `attempt` names its jobs, so that one under way is found again and not started twice.
+
+    It is `touched` once its firmware or driver may have changed, and `changed` once that is confirmed and filed.
+    """
+
+    outcome: Outcome = "due"
+    detail: str = ""
+    tried: bool = False
+    attempt: str | None = None
+    token: str | None = None
+    plan: str | None = None
+    since: str | None = None
+    passed: bool = False
+    touched: bool = False
+    changed: bool = False
+    action: str | None = None
+    earlier_packages: list[str] | None = None
+    speeds: dict[str, float] = Field(default_factory=dict)
+    took_s: dict[str, float] = Field(default_factory=dict)
+
+    def end(self, outcome: Outcome, detail: str = "") -> None:
+        """A host that cannot be reached may still be at its job."""
+        self.outcome, self.detail = outcome, detail
+        if outcome != "unreachable":
+            self.attempt = self.token = None
+
+
+class Journal(BaseModel):
+    """`rack_attempts` and `took_s` are by domain. `needs` is by host, or by domain for its switches and shelves."""
+
+    format_version: Literal[1] = 1
+    hosts: dict[str, Entry] = Field(default_factory=dict)
+    canary: str | None = None
+    stopped: str | None = None
+    rack_attempts: dict[str, str] = Field(default_factory=dict)
+    needs: dict[str, Need] = Field(default_factory=dict)
+    took_s: dict[str, dict[str, list[float]]] = Field(default_factory=dict)
+
+    def save(self, folder: Path) -> None:
+        write_text(folder / "journal.json", self.model_dump_json(exclude_defaults=True), durable=True)
+
+
+def read_journal(folder: Path) -> Journal:
+    if not (path := folder / "journal.json").exists():
+        return Journal()
+    try:
+        return Journal.model_validate_json(read_text(path))
+    except ValidationError as error:
+        raise InputError(f"{path}: not a rollout's journal: {explain(error)}") from error
+
+
+@contextmanager
+def opened_journal(folder: Path) -> Iterator[Journal]:
+    """Waits for a step that a killed playbook left running. What was done is saved, even if the step then fails."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = (folder / "lock").open("a")
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}") from error
+    with lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        journal = read_journal(folder)
+        try:
+            yield journal
+        finally:
+            journal.save(folder)

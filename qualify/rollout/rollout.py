@@ -1,0 +1,247 @@
+"""The steps that every playbook takes with a wave: hold it, start its checks, judge its racks, and release."""
+
+import secrets
+import subprocess
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationError
+
+from qualify.child import environment, qualify_command
+from qualify.files import write_output
+from qualify.gate.answers import Status
+from qualify.gate.evidence import share_of
+from qualify.model.errors import UnreachableError
+from qualify.model.findings import Action, Severity, Verdict
+from qualify.model.plans import PLANS
+from qualify.model.record import RunRecord
+from qualify.rollout import job
+from qualify.rollout.commands import host_run, rack_run
+from qualify.rollout.inventory import Inventory
+from qualify.rollout.job import Ending, Job
+from qualify.rollout.journal import HARMLESS, Entry, Journal, Outcome
+
+if TYPE_CHECKING:
+    from qualify.gate import AnyGate
+
+TICKET = "rollout:"
+_REFUSED_FOR: dict[str, Outcome] = {"release": "held", "repair": "failed", "replacement": "failed"}
+# What Ansible got from each host: how its job ended, or else why not.
+Answers = Mapping[str, Ending | str]
+
+
+class Rollout:
+    """Each step can be taken again after a crash, and then does only what is left."""
+
+    def __init__(self, inventory: Inventory, journal: Journal, gate: "AnyGate", folder: Path) -> None:
+        self.inventory, self.journal, self.gate, self.folder = inventory, journal, gate, folder
+        self.ticket = f"{TICKET}{folder.name}"
+
+    def __getitem__(self, host: str) -> Entry:
+        return self.journal.hosts.setdefault(host, Entry())
+
+    def due(self, hosts: Iterable[str]) -> list[str]:
+        return [host for host in hosts if self[host].outcome == "due"]
+
+    def by_domain(self, hosts: Iterable[str]) -> dict[str, list[str]]:
+        domains: dict[str, list[str]] = {}
+        for host in hosts:
+            domains.setdefault(self.inventory.hosts[host].domain, []).append(host)
+        return domains
+
+    def statuses(self, hosts: Sequence[str]) -> dict[str, Status]:
+        return {status.host: status for status in self.gate.status(hosts)} if hosts else {}
+
+    def reason_to_stop(self, wave: Sequence[str]) -> str | None:
+        settings, canary = self.inventory.settings, self.journal.canary
+        tried = {name: own for name, own in self.journal.hosts.items() if own.tried and own.outcome != "due"}
+        bad = [name for name, own in tried.items() if own.outcome not in HARMLESS]
+        if canary in self.inventory.members and canary not in self.by_domain(wave) and not settings.accept_canary:
+            own = {host.name: self[host.name] for host in self.inventory.members[canary or ""]}
+            if harmed := [name for name in bad if name in own and own[name].touched]:
+                return f"the canary {canary} failed: {harmed[0]}: {own[harmed[0]].detail}"
+            if not any(each.outcome in ("released", "held") for each in own.values()):
+                return f"no host of the canary {canary} passed"
+        if canary and len(bad) > max(settings.max_failed_hosts, settings.max_failed_share * len(tried)):
+            return f"{len(bad)} of {len(tried)} hosts did not pass, which is over the threshold"
+        return None
+
+    def hold(self, hosts: Sequence[str]) -> None:
+        for host in hosts:
+            self[host].tried, self[host].attempt = True, self[host].attempt or secrets.token_hex(4)
+        self.journal.save(self.folder)
+        self.gate.quarantine(hosts, f"the rollout {self.folder.name}", self.ticket)
+        self.reconcile(hosts)
+
+    def reconcile(self, hosts: Sequence[str]) -> None:
+        if (scheduler := self.inventory.settings.scheduler) and hosts:
+            status, said = self.qualify("gate", "reconcile", "--scheduler", scheduler, *hosts)
+            if status > 1:
+                raise UnreachableError(f"{scheduler} was not brought in line with the gate: {said}")
+
+    def qualify(self, *arguments: str) -> tuple[int, str]:
+        """Another command, on the same gate."""
+        variables = environment() | gate_settings(self.inventory) | {"QUALIFY_GATE": self.inventory.settings.gate}
+        done = subprocess.run(qualify_command(*arguments), env=variables, capture_output=True, text=True, check=False)
+        return done.returncode, (done.stderr.strip().splitlines() or [""])[-1]
+
+    def jobs(
+        self, hosts: Sequence[str], stage: str, plans: Mapping[str, str], *, drain: bool = False
+    ) -> dict[str, Any]:
+        """A host with no plan only drains. Racks start one after another, and a rack's hosts over the time between."""
+        settings, jobs = self.inventory.settings, {}
+        for place, members in enumerate(self.by_domain(hosts).values()):
+            for number, name in enumerate(members):
+                host, entry, plan = self.inventory.hosts[name], self[name], plans.get(name)
+                arguments, files = host_run(self.inventory, host, plan, gated=stage == "checks") if plan else ([], {})
+                arguments += [f"--run-token={entry.token}"] * (stage == "checks")
+                arguments += [f"--since={entry.since}"] * bool(plan and entry.since)
+                own = Job(
+                    folder=host.state / "rollouts" / self.folder.name / f"{name}-{entry.attempt}-{stage}",
+                    arguments=tuple(arguments),
+                    files=files,
+                    busy_command=host.busy_command * drain,
+                    patience_s=settings.drain_s,
+                    delay_s=settings.stagger_s * (place + number / len(members)) * bool(plan and PLANS[plan].has_load),
+                )
+                jobs[name] = asdict(own) | {"folder": str(own.folder)}
+        return jobs
+
+    def checks(self, hosts: Sequence[str], *, drain: bool) -> dict[str, Any]:
+        """The jobs of those that have no pass yet. The gate says which plan, and what in their logs is history."""
+        waiting = [host for host in self.due(hosts) if not self[host].passed]
+        if new := [host for host in waiting if not self[host].token]:
+            token = self.gate.run_token(new)
+            for host, status in self.statuses(new).items():
+                entry, asked = self[host], status.needs.plan if status.needs else "burn-in"
+                entry.token, entry.plan = token, self.inventory.hosts[host].plan or asked
+                entry.since = status.repaired_at.isoformat() if status.repaired_at else None
+        return self.jobs(waiting, "checks", {host: self[host].plan or "" for host in waiting}, drain=drain)
+
+    def collect(self, answers: Answers, stage: str) -> dict[str, RunRecord | None]:
+        """Keeps and submits the records. Returns the hosts whose jobs ended, and ends the others' turn."""
+        ended: dict[str, RunRecord | None] = {}
+        for host, answer in answers.items():
+            entry = self[host]
+            if isinstance(answer, str):
+                entry.end("unreachable", answer)
+                continue
+            ended[host] = record = self._keep(answer, host)
+            entry.took_s |= {"drain": answer.waited_s} if "drain" not in entry.took_s else {}
+            entry.took_s |= {stage: answer.took_s} if answer.status is not None else {}
+            if answer.state == "busy":
+                entry.end("busy", f"its jobs did not end: {answer.said}")
+            elif answer.state != "ended":
+                entry.end("incomplete", "it went down, or its run was killed")
+            elif answer.status is not None and record is None:
+                entry.end("incomplete", answer.said)
+        if records := [record for record in ended.values() if record]:
+            for refusal in (answer for answer in self.gate.submit(records) if answer.refused):
+                self[refusal.host].end("incomplete", refusal.message)
+        return {host: ended[host] for host in self.due(ended)}
+
+    def file_repairs(self, hosts: Sequence[str], action: Action, note: str, mends: Iterable[Action]) -> None:
+        """Not for a host whose failure asks for something else: a mere second try would then release it."""
+        for host, status in self.statuses(hosts).items():
+            if status.waiting_for == "repair" and not self.actions_asked(host) <= set(mends):
+                self[host].end("failed", status.reason)
+            else:
+                self.gate.repair([host], action, None, note, self.ticket)
+                self[host].changed, self[host].passed, self[host].token = True, False, None
+
+    def actions_asked(self, host: str) -> set[Action]:
+        """By its failures since its last repair or release."""
+        asked: set[Action] = set()
+        for event in self.gate.history(host):
+            mended = event.kind == "repair" or event.state == "released"
+            asked = set() if mended else asked | {failure.action for failure in event.failures}
+        return asked
+
+    def conclude(self, wave: Sequence[str], answers: Answers) -> None:
+        """No host is released before its rack's checks have run to their end with it."""
+        for host, record in self.collect(answers, "checks").items():
+            self[host].passed = bool(record and self._judge(host, record))
+        self.journal.save(self.folder)
+        self._check_racks([host for host in self.due(wave) if self[host].passed])
+        self._release(passed := [host for host in self.due(wave) if self[host].passed])
+        self.reconcile(passed)
+
+    def _judge(self, host: str, record: RunRecord) -> bool:
+        """A failure is the gate's to judge, since it may have been waived."""
+        if record.worst_verdict is Verdict.INCOMPLETE:
+            errors = [check.reason for check in record.checks if check.outcome == "error"]
+            self[host].end(
+                "incomplete", record.unfinished or next(filter(None, errors), "its rack's run did not finish")
+            )
+        elif record.worst_verdict is Verdict.FAIL and (status := self.statuses([host])[host]).waiting_for == "repair":
+            failures = [finding.summary for finding in record.findings if finding.severity is Severity.FAIL]
+            self[host].end("failed", next(iter(failures), status.reason))
+        return self[host].outcome == "due"
+
+    def _keep(self, ending: Ending, name: str) -> RunRecord | None:
+        try:
+            record = RunRecord.model_validate_json(text) if (text := ending.record_text) else None
+        except ValidationError:
+            return None
+        if record is None or record.host != name:
+            return None
+        write_output(
+            self.folder / "records" / name / f"{record.started_at:%Y%m%dT%H%M%S.%f}" / "record.json", text or ""
+        )
+        return record
+
+    def _check_racks(self, hosts: Sequence[str]) -> None:
+        """All at once, each in a job of its own on the controller."""
+        inventory, statuses, folders = self.inventory, self.statuses(hosts), {}
+        for place, (name, members) in enumerate(self.by_domain(hosts).items()):
+            asked = [needs.rack for host in members if (needs := statuses[host].needs) and needs.rack]
+            if not (plan := max([inventory.domains[name].rack_plan, *asked], key=["", *PLANS].index)):
+                continue
+            attempt = self.journal.rack_attempts.setdefault(name, secrets.token_hex(4))
+            self.journal.save(self.folder)
+            arguments, files = rack_run(inventory, name, [inventory.hosts[host] for host in members], plan)
+            folders[name] = self.folder / "racks" / f"{name}-{attempt}"
+            delay_s = place * inventory.settings.stagger_s * PLANS[plan].has_load
+            arguments.append(f"--run-token={self.gate.run_token(members)}")
+            job.start(Job(folder=folders[name], arguments=tuple(arguments), files=files, delay_s=delay_s))
+        for name, folder in folders.items():
+            ending = job.wait(folder, float("inf"))
+            if record := self._keep(ending, name):
+                self.gate.submit([record])
+            self.journal.took_s.setdefault(name, {})["rack"] = [ending.took_s]
+            shares = {tray.host: share_of(record, tray) for tray in record.trays if tray.part} if record else {}
+            for host in self.by_domain(hosts)[name]:
+                if host in shares:
+                    self._judge(host, shares[host])
+                else:
+                    self[host].end("incomplete", f"its rack's run left no record of it: {ending.said}")
+            del self.journal.rack_attempts[name]
+
+    def _release(self, hosts: Sequence[str]) -> None:
+        """After a repair, the holds that other rollouts left are ours to lift, as is that of the repair's ticket."""
+        after_a_repair = self.inventory.playbook in ("requalify", "remediate")
+        tickets = (self.ticket, self.inventory.change.get("ticket") or self.ticket)
+        ours, others = list[str](), list[str]()
+        for host, status in self.statuses(hosts).items():
+            own = [
+                h.ticket in tickets or (after_a_repair and (h.ticket or "").startswith(TICKET)) for h in status.holds
+            ]
+            (ours if all(own) and after_a_repair else others).append(host)
+        reason = f"the rollout {self.folder.name}"
+        answers = [*(self.gate.release(ours, reason) if ours else ())]
+        answers += self.gate.release(others, reason, self.ticket) if others else ()
+        statuses = self.statuses([answer.host for answer in answers])
+        for answer in answers:
+            waits_for = statuses[answer.host].waiting_for
+            outcome = _REFUSED_FOR.get(waits_for or "", "incomplete") if answer.refused else "released"
+            self[answer.host].end(outcome, answer.message)
+
+
+def gate_settings(inventory: Inventory) -> dict[str, str]:
+    named = {
+        "QUALIFY_GATE_TOKEN_FILE": inventory.settings.gate_token_file,
+        "QUALIFY_GATE_CA": inventory.settings.gate_ca,
+    }
+    return {name: path for name, path in named.items() if path}

@@ -1,0 +1,142 @@
+"""The steps as Ansible calls them: JSON in, and JSON out."""
+
+import importlib
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from qualify.files import read_text, write_output
+from qualify.gate import connect
+from qualify.model.errors import InputError
+from qualify.rollout.commands import bmc_options, files_for
+from qualify.rollout.inventory import Inventory, read_inventory
+from qualify.rollout.job import Ending
+from qualify.rollout.journal import opened_journal, read_journal
+from qualify.rollout.look import Look
+from qualify.rollout.plays import Play, Said
+from qualify.rollout.rollout import Rollout, gate_settings
+from qualify.rollout.summary import summarise
+from qualify.rollout.waves import waves_of
+
+# Each in a module of this package. Only the one that is needed is loaded, as a wave takes many steps.
+_PLAYS = {"qualify": "plays", "requalify": "plays", "remediate": "plays", "driver": "driver", "firmware": "firmware"}
+
+
+def take_step(name: str, given: Mapping[str, Any]) -> Said:
+    said_by = {host: each for host, each in given["answers"].items() if not _is_nothing(each)}
+    if name in ("files", "vouch", "plan"):
+        others = zip(given["others"], given["their_domains"], given["their_racks"], strict=True)
+        domains = {host: domain or rack for host, domain, rack in others}
+        inventory = read_inventory(given["playbook"], given["variables"], domains, given["change"])
+        if name == "files":
+            return {"files": {domain: files_for(inventory, domain) for domain in inventory.domains}}
+        return _plan(inventory, said_by if name == "plan" else None, check=given["check"])
+    folder = Path(given["folder"])
+    inventory = Inventory.model_validate_json(read_text(folder / "inventory.json"))
+    with opened_journal(folder) as journal, _gate_of(inventory) as gate:
+        rollout = Rollout(inventory, journal, gate, folder)
+        hosts = given["hosts"]
+        answers = {host: _answer(Ending, each) for host, each in said_by.items()}
+        if name == "finish":
+            lines, problems = summarise(rollout)
+            return {"lines": lines, "problems": problems}
+        if name == "conclude":
+            rollout.conclude(hosts, answers)
+            return {"outcomes": {host: rollout[host].outcome for host in hosts}}
+        play = _play_of(rollout)
+        if name != "begin":
+            said: Said = getattr(play, name)(hosts, answers, **given.get("more", {}))
+            return said
+        journal.stopped = journal.stopped or rollout.reason_to_stop(hosts)
+        if journal.stopped:
+            return {"stop": journal.stopped}
+        rollout.hold(due := rollout.due(hosts))
+        return {"stop": None, **play.begin(due)}
+
+
+def _plan(inventory: Inventory, looks: Mapping[str, Any] | None, *, check: bool) -> Said:
+    """With no `looks`, it only vouches for the inventory and says how to look. In check mode, it writes nothing."""
+    if not inventory.settings.gate:
+        raise InputError("name the gate in qualify_gate, or in QUALIFY_GATE")
+    folder = inventory.settings.results / _name_of(inventory)
+
+    def plan(rollout: Rollout) -> Said:
+        journal, play = rollout.journal, _play_of(rollout)
+        waves_of(inventory, list(inventory.members), None)
+        if any(domain.simulate for domain in inventory.domains.values()) and not rollout.gate.drill:
+            raise InputError("simulated hosts need a gate that was made with `init --drill`")
+        if looks is None:
+            return {"looks": {name: _look_options(inventory, name) for name in inventory.hosts}}
+        play.choose(rollout.statuses(list(inventory.hosts)), {h: _answer(Look, each) for h, each in looks.items()})
+        due = {name: rollout.due(host.name for host in members) for name, members in inventory.members.items()}
+        domains, journal.stopped = [name for name, hosts in due.items() if hosts], None
+        if play.has_a_canary and not (journal.canary and any(entry.tried for entry in journal.hosts.values())):
+            journal.canary = (
+                inventory.settings.canary if inventory.settings.canary in domains else next(iter(domains), None)
+            )
+        waves = waves_of(inventory, domains, journal.canary)
+        lines = [
+            f"Wave {n}{' (canary)' * (wave == [journal.canary])}: {', '.join(wave)}" for n, wave in enumerate(waves, 1)
+        ]
+        lines += [
+            f"{name}: {', '.join(dict.fromkeys(f'{u.component} {u.installed} -> {u.wanted}' for u in need.updates))}"
+            for name, need in journal.needs.items()
+        ]
+        nothing = f"No host is due in the rollout {folder.name}. Another name in qualify_rollout starts a new one."
+        return {
+            "folder": str(folder),
+            "lines": lines or [nothing],
+            "hosts": [host for wave in waves for domain in wave for host in due[domain]],
+            "sizes": [sum(len(due[domain]) for domain in wave) for wave in waves],
+        }
+
+    with _gate_of(inventory) as gate:
+        if check or looks is None:
+            return plan(Rollout(inventory, read_journal(folder), gate, folder))
+        with opened_journal(folder) as journal:
+            write_output(folder / "inventory.json", inventory.model_dump_json())
+            return plan(Rollout(inventory, journal, gate, folder))
+
+
+def _play_of(rollout: Rollout) -> Play:
+    name = rollout.inventory.playbook
+    play: Play = getattr(importlib.import_module(f"qualify.rollout.{_PLAYS[name]}"), name.title())(rollout)
+    return play
+
+
+def _name_of(inventory: Inventory) -> str:
+    """Another manifest or driver is another rollout, with a canary of its own."""
+    manifest, playbook, aim = inventory.manifest, inventory.playbook, ""
+    if playbook == "firmware" and manifest:
+        aim = f"-{inventory.change['bundle'] or manifest.sha256[:8]}"
+    elif playbook == "driver":
+        aim = f"-{inventory.change['version']}"
+    return inventory.settings.rollout or re.sub(r"[^\w.+-]", "_", f"{playbook}{aim}")
+
+
+def _look_options(inventory: Inventory, name: str) -> list[str]:
+    host = inventory.hosts[name]
+    simulate = inventory.domains[host.domain].simulate
+    return [f"--host={name}", *[f"--simulate={simulate}"] * bool(simulate), *bmc_options(inventory, host)]
+
+
+def _gate_of(inventory: Inventory) -> Any:
+    return connect(inventory.settings.gate, settings={**os.environ, **gate_settings(inventory)})
+
+
+def _is_nothing(result: Any) -> bool:
+    return result is None or (isinstance(result, dict) and bool(result.get("skipped")))
+
+
+def _answer(model: type[Ending] | type[Look], result: Any) -> Any:
+    """From what Ansible registered for a host: what its command printed, or else why there is nothing."""
+    if isinstance(result, str):
+        return result
+    try:
+        return TypeAdapter(model).validate_json(result.get("stdout") or "")
+    except ValidationError:
+        return " ".join(str(result.get("stderr") or result.get("msg") or "it gave no answer").split())[-500:]

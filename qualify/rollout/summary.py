@@ -1,0 +1,64 @@
+"""How a rollout ended, and how long each stage took."""
+
+import json
+from collections import Counter
+from statistics import median
+
+from qualify.files import write_output
+from qualify.report.wording import printable
+from qualify.rollout.rollout import Rollout
+
+_MOST_NAMED = 50
+
+
+def summarise(rollout: Rollout) -> tuple[list[str], dict[str, str]]:
+    """Writes summary.json and report.html. Returns lines for the operator, and the hosts that did not end well."""
+    entries, stopped = {host: rollout[host] for host in rollout.inventory.hosts}, rollout.journal.stopped
+    times = _times(rollout)
+    outcomes = {host: {"outcome": entry.outcome, "detail": entry.detail} for host, entry in entries.items()}
+    document = {"rollout": rollout.folder.name, "stopped": stopped, "hosts": outcomes, "seconds": times}
+    write_output(rollout.folder / "summary.json", json.dumps(document, indent=1) + "\n")
+    problems = {
+        host: printable(f"{entry.outcome}: {entry.detail}" if entry.outcome != "due" else f"not reached: {stopped}")
+        for host, entry in entries.items()
+        if entry.outcome not in ("released", "skipped")
+    }
+    tally = Counter("not reached" if entry.outcome == "due" else entry.outcome for entry in entries.values())
+    lines = [f"{rollout.folder.name}: {', '.join(f'{count} {outcome}' for outcome, count in tally.most_common())}"]
+    lines += [printable(f"Stopped: {stopped}")] * bool(stopped)
+    for domain, stages in list(times.items())[:_MOST_NAMED]:
+        words = (f"{stage} {own['median']:.0f}/{own['p90']:.0f}" for stage, own in stages.items())
+        lines.append(f"{domain}, median/90th percentile in seconds: {', '.join(words)}")
+    return [*lines, _report(rollout)], problems
+
+
+def _times(rollout: Rollout) -> dict[str, dict[str, dict[str, float]]]:
+    """By domain and stage, over its hosts or its switch trays; and over all domains."""
+    times: dict[str, dict[str, list[float]]] = {"all": {}}
+    for domain, members in rollout.inventory.members.items():
+        taken = [pair for host in members for pair in rollout[host.name].took_s.items()]
+        taken += [(stage, each) for stage, own in rollout.journal.took_s.get(domain, {}).items() for each in own]
+        for stage, seconds in taken:
+            for name in (domain, "all"):
+                times.setdefault(name, {}).setdefault(stage, []).append(seconds)
+    return {
+        name: {
+            stage: {
+                "count": len(own),
+                "median": round(median(own), 1),
+                "p90": round(sorted(own)[-1 - len(own) // 10], 1),
+            }
+            for stage, own in stages.items()
+        }
+        for name, stages in times.items()
+        if stages
+    }
+
+
+def _report(rollout: Rollout) -> str:
+    """The hosts go in lots, as one argument may not be longer than 128 KiB."""
+    hosts, records, report = list(rollout.inventory.hosts), rollout.folder / "records", rollout.folder / "report.html"
+    expected = [f"--expect={','.join(hosts[first : first + 500])}" for first in range(0, len(hosts), 500)]
+    options = (f"--gate={rollout.inventory.settings.gate}", f"--title=Rollout {rollout.folder.name}", f"--out={report}")
+    status, said = rollout.qualify("report", *([str(records)] if records.exists() else []), *expected, *options)
+    return f"No report could be written: {said}" if status else f"Report: {report}"

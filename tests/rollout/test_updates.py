@@ -1,0 +1,101 @@
+"""The playbooks `firmware`, against simulated BMCs on HTTPS, and `driver`."""
+
+import hashlib
+import json
+import shutil
+
+import pytest
+
+from qualify.sim.host import SimHost
+from qualify.sim.rack import SimRack
+from tests.support.bmc import PASSWORD
+
+IMAGES = {
+    "bmc": ({"FW_BMC_0": "25.10.1"}, "bmc-reset"),
+    "nvswitch": ({"FW_NVSwitch_0": "35_2018_1516", "FW_NVSwitch_1": "35_2018_1516"}, "power-cycle"),
+    "bios": ({"FW_CPU_0": "02.05.03"}, "reboot"),
+}
+
+
+@pytest.fixture
+def bmcs(hall, serve, authority):
+    """Two racks of one host and one switch tray each, and a manifest with newer firmware. `log` has all POSTs."""
+    servers, log, images = {}, [], []
+    for rack in ("r1", "r2"):
+        servers[f"{rack}-a"] = serve(SimHost("gb300-nvl72").bmc)
+        servers[rack] = serve(SimRack(platform="gb300-nvl72", name=rack, hosts=("a",)).equipment.bmcs["switch1"])
+        hall.rack(
+            rack, f"{rack}-a", qualify_bmc=servers[f"{rack}-a"].url, qualify_rack_bmcs={"switch1": servers[rack].url}
+        )
+    for name, server in servers.items():
+        server.mood = lambda method, target, name=name: (
+            log.append((name, target.rpartition("/")[2])) if method == "POST" and "Sessions" not in target else None
+        )
+    for component, (versions, activation) in IMAGES.items():
+        (path := hall.folder / f"{component}.fwpkg").write_text(json.dumps(versions))
+        digest = hashlib.sha256(path.read_bytes()).hexdigest()
+        images.append({"component": component, "file": path.name, "sha256": digest, "activation": activation})
+    components = {component: next(iter(versions.values())) for component, (versions, _) in IMAGES.items()}
+    bundle = {"name": "next", "status": "approved", "components": components, "images": images}
+    (manifest := hall.folder / "manifest.yaml").write_text(json.dumps({"bundles": [bundle]}))
+    (credentials := hall.folder / "etc/bmc.netrc").write_text(f'default login reader password "{PASSWORD}"\n')
+    shutil.copy(authority[0], ca := hall.folder / "etc/bmc-ca.pem")
+    paths = {"qualify_manifest": manifest, "qualify_bmc_credentials": credentials, "qualify_bmc_ca": ca}
+    hall.variables |= {name: str(path) for name, path in paths.items()}
+    return servers, log
+
+
+def test_a_firmware_roll_updates_switches_first_and_then_trays_in_the_manifests_order(hall, bmcs):
+    servers, log = bmcs
+    result = hall.play("firmware", "-vvv")
+    assert (result.status, set(hall.states().values()), PASSWORD in result.stdout) == (0, {"released"}, False)
+    assert log == [
+        step
+        for rack in ("r1", "r2")
+        for step in (
+            *((rack, "update-multipart"), (rack, "NvidiaChassis.AuxPowerReset")),
+            *((f"{rack}-a", "update-multipart"), (f"{rack}-a", "Manager.Reset")),
+            *((f"{rack}-a", "update-multipart"), (f"{rack}-a", "ComputerSystem.Reset")),
+        )
+    ]
+    assert servers["r2-a"].tree.firmware == {"FW_BMC_0": "25.10.1", "FW_CPU_0": "02.05.03"}
+    (repair,) = hall.history("r2-a", "repair")
+    assert (repair["action"], repair["note"]) == ("update-firmware", "bmc 25.10.1, bios 02.05.03")
+    stages = hall.summary("firmware-*")["seconds"]["r2"]
+    assert {"drain", "update nvswitch (rack)", "update bmc", "activate", "confirm", "checks"} <= stages.keys()
+    assert all(own["median"] <= own["p90"] for own in stages.values())
+
+
+def test_a_firmware_roll_stops_at_a_canary_that_fails(hall, bmcs):
+    servers, log = bmcs
+    servers["r1-a"].tree.flash_fails = True
+    assert hall.play("firmware").status == 2
+    summary = hall.summary("firmware-*")
+    assert ("the canary r1 failed" in summary["stopped"], "did not verify" in summary["stopped"]) == (True, True)
+    assert ({name for name, _ in log}, hall.history("r2-a"), hall.states()["r1-a"]) == (
+        {"r1", "r1-a"},
+        [],
+        "quarantined",
+    )
+
+
+def test_check_mode_changes_nothing_and_an_image_with_another_checksum_is_refused(hall, bmcs):
+    del hall.racks["r2"]
+    checked = hall.play("firmware", "--check")
+    assert (checked.status, "r1-a: bmc 25.08.2 -> 25.10.1" in checked.stdout) == (0, True)
+    assert not {"hosts", "results", "state"} & {path.name for path in hall.folder.iterdir()}
+    (hall.folder / "bios.fwpkg").write_text("tampered")
+    refused = hall.play("firmware")
+    assert (refused.status, "has the checksum" in refused.stdout, bmcs[1], hall.history("r1-a")) == (2, True, [], [])
+
+
+@pytest.mark.parametrize(("speed", "outcomes"), [(0.99, ["released", "rolled-back"]), (0.95, ["rolled-back", "due"])])
+def test_a_driver_stays_where_it_works_and_a_slower_canary_stops_the_roll(hall, speed, outcomes):
+    """The second rack's command leaves it with another version than was meant."""
+    for rack, version in (("r1", "580.200.01"), ("r2", "580.1")):
+        hall.rack(rack, f"{rack}-a", driver_install_command=f"echo {version}:{speed} > {hall.folder}/driver-{rack}")
+    options = {"driver_rollback_command": f"rm {hall.folder}/driver-{{{{ qualify_rack }}}}", "driver_reboot": False}
+    assert hall.play("driver", driver_version="580.200.01", driver_speed_plan="prejob", **options).status == 2
+    assert list(hall.outcomes("driver-*").values()) == outcomes
+    assert [path.name for path in hall.folder.glob("driver-*")] == ["driver-r1"] * (outcomes[0] == "released")
+    assert ("% lower" in (hall.summary("driver-*")["stopped"] or "")) == (speed < 0.97)
