@@ -1,4 +1,4 @@
-"""`qualify demo`: the whole story of one host, told by running the real commands."""
+"""`qualify demo`: the whole story of a host and its rack, told by running the real commands."""
 
 import shlex
 import shutil
@@ -13,6 +13,8 @@ from qualify.model.errors import InputError
 HOST = "rack01-tray03"
 _RUN = f"run --simulate gb300-nvl72 --host {HOST}"
 _GATE = "gate --db gate.db"
+_RACK = "'rack01-tray[01-02,04-18]'"
+_RACK_FAULTS = "--inject switch-asic@switch4/asic1 --inject pump-failed@cdu/pump2"
 
 # What is happening, the command, and the exit code that it must give.
 STORY = (
@@ -33,7 +35,17 @@ STORY = (
     ("That record releases it.", f"{_GATE} submit passed/record.json --release", 0),
     ("It is back in the pool.", f"{_GATE} status {HOST}", 0),
     ("The history says who, when and why.", f"{_GATE} history {HOST}", 0),
-    ("One report for both runs.", "report failed/record.json passed/record.json --out report.html", 0),
+    ("Before and after, side by side.", "report failed passed --out repair.html", 0),
+    ("The other trays of its rack were at work before there was a gate.", f"{_GATE} admit {_RACK} --reason adopted", 0),
+    (
+        "Later, a switch ASIC goes bad and a pump stops. Every tray sees link errors, and none is to blame.",
+        f"rack --simulate gb300-nvl72 --host rack01 --plan prejob {_RACK_FAULTS} --out rack",
+        1,
+    ),
+    ("The rack's page shows the switch as a column of its link map.", "report rack --out rack.html", 0),
+    ("A switch serves the whole domain, so all 18 trays are held.", f"{_GATE} submit rack/record.json", 0),
+    ("What to repair first.", "fleet repairs --gate gate.db", 0),
+    ("One page for the fleet.", "report rack --gate gate.db --out report.html", 0),
 )
 
 
@@ -56,7 +68,8 @@ def run_demo(parent: Path | None) -> int:
             "run --plan prejob --out prejob",
         )
         print(f"It exited with {status}.")
-    print(f"\nReport: {folder / 'report.html'}")
+    print(f"\nHost: {folder / 'failed/report.html'}\nBefore and after: {folder / 'repair.html'}")
+    print(f"Rack: {folder / 'rack.html'}\nReport: {folder / 'report.html'}")
     return 0
 
 

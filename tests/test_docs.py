@@ -6,6 +6,7 @@ from qualify.analysis.catalogue import CATALOGUE
 from qualify.harness.options import OPTIONS
 from qualify.model.plans import PLANS
 from qualify.rack.options import RACK_OPTIONS
+from qualify.reference import reference
 from qualify.sim.faults import FAULTS
 from qualify.sim.rack import EQUIPMENT_FAULTS, RACK_FAULTS
 from tests.support.commands import ROOT, simulate
@@ -37,3 +38,18 @@ def test_the_example_profile_and_check_work_together(write):
     options = ("--profile", write("hall.yaml", profile), "--checks", write("site/test_idle.py", check).parent)
     result = simulate(*options, platform="gb200-nvl72", plan="inventory")
     assert (result.status, result.check("idle_power_is_low")["outcome"]) == (0, "pass")
+
+
+def test_the_reference_is_current():
+    assert page("reference.md") == reference(), "run `qualify reference > docs/reference.md`"
+    assert "`xid-` 79 | fail | reboot" in reference() and "`results_survive_thermal_cycling` | `burn-in`" in reference()
+
+
+def test_every_link_between_the_pages_leads_somewhere():
+    for path in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", path.read_text()):
+            target = path.parent / name if name else path
+            assert target.exists(), (path.name, name)
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else ()
+            anchors = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+            assert not anchor or anchor in anchors, (path.name, name, anchor)

@@ -4,13 +4,35 @@ import gc
 import json
 import socket
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
 from qualify.harness.options import BMC_OPTIONS, OPTIONS, Option, parse_bmcs
+from qualify.model.plans import PLANS
+from qualify.profiles import PLATFORMS
 from qualify.rack.options import RACK_OPTIONS
+
+
+def _complete(option: Option, _context: click.Context, _parameter: click.Parameter, typed: str) -> list[Any]:
+    from click.shell_completion import CompletionItem
+
+    from qualify.sim.faults import FAULTS
+
+    faults = [f"{fault}@" for fault in FAULTS]
+    named = {
+        "plan": PLANS,
+        "profile": PLATFORMS,
+        "simulate": PLATFORMS,
+        "inject": faults,
+        "launcher": ("ssh", "srun", "local"),
+    }
+    if words := [word for word in named.get(option.name, ()) if word.startswith(typed)]:
+        return [CompletionItem(word) for word in words]
+    kind = "dir" if option.metavar == "DIR" else "file" if option.metavar.endswith(("FILE", "PATH")) else None
+    return [CompletionItem(typed, type=kind)] if kind else []
 
 
 def parameters_of(options: Sequence[Option]) -> list[click.Parameter]:
@@ -21,6 +43,7 @@ def parameters_of(options: Sequence[Option]) -> list[click.Parameter]:
             help=option.help,
             is_flag=option.kind == "store_true" or None,  # with False, click would take the value for optional
             multiple=option.kind == "append",
+            shell_complete=partial(_complete, option),
         )
         for option in options
     ]
@@ -79,7 +102,11 @@ def member(task: str) -> None:
 @click.command(params=parameters_of(BMC_OPTIONS))
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 def capture(folder: Path, **given: Any) -> int:
-    """Save what `run --replay` needs from this host. Reads only."""
+    """Save what `run --replay` needs from this host. Reads only.
+
+    \b
+    sudo qualify capture tray07/ --bmc https://10.0.3.7
+    """
     from contextlib import closing
 
     from qualify.harness.interrupts import Interrupts

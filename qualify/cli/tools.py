@@ -13,7 +13,7 @@ from qualify import files, profiles
 if TYPE_CHECKING:
     from qualify.bench.figures import Figure
 
-_SLOW_BENCHMARKS = ("watch", "fleet", "gate", "rollout", "sweep", "racks")
+_SLOW_BENCHMARKS = ("watch", "fleet", "gate", "rollout")
 # In this order, and each imported only when it is due: a child's peak memory is never less than its parent's.
 _BENCHMARKS = ("gpu", "steps", "cpu", "blame", "memory", *_SLOW_BENCHMARKS)
 _PATHS = {
@@ -37,7 +37,11 @@ _PATHS = {
 @click.option("--out", metavar="FILE", type=click.Path(path_type=Path), help="Also write the figures there, as JSON.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def bench(only: Sequence[str], replay: Path | None, out: Path | None, as_json: bool) -> int:
-    """Measure the suite's speed against its baselines and targets. Loads idle GPUs, if there are any."""
+    """Measure the suite's speed against its baselines and targets. Loads idle GPUs, if there are any.
+
+    \b
+    qualify bench --only cpu --only fleet
+    """
     from qualify.bench.figures import describe_machine
 
     def measure(group: str) -> Iterator["Figure"]:
@@ -65,7 +69,11 @@ def bench(only: Sequence[str], replay: Path | None, out: Path | None, as_json: b
     "--out", metavar="DIR", type=click.Path(path_type=Path), help="Where its files go; by default, a temporary folder."
 )
 def demo(out: Path | None) -> int:
-    """Take a simulated host through failure, quarantine, repair and release."""
+    """Take a simulated host and a rack through failure, quarantine, repair and release.
+
+    \b
+    qualify demo --out demo/
+    """
     from qualify.demo import run_demo
 
     return run_demo(out)
@@ -74,8 +82,20 @@ def demo(out: Path | None) -> int:
 @click.command()
 @click.argument("what", type=click.Choice(list(_PATHS)))
 def path(what: str) -> None:
-    """Print where the checks, templates, hooks and units, playbooks, profiles or the record's schema are installed."""
+    """Print where the checks, templates, hooks and units, playbooks, profiles or the record's schema are.
+
+    \b
+    ansible-playbook -i hosts.yml "$(qualify path ansible)/qualify.yml"
+    """
     click.echo(_PATHS[what])
 
 
-COMMANDS = [bench, demo, path]
+@click.command(hidden=True)
+def reference() -> None:
+    """Print docs/reference.md."""
+    from qualify.reference import reference
+
+    click.echo(reference(), nl=False)
+
+
+COMMANDS = [bench, demo, path, reference]

@@ -15,6 +15,7 @@ from qualify.report.summary import print_error, print_run
 
 RECORD, JUNIT, REPORT = "record.json", "junit.xml", "report.html"
 KEPT_RUNS = 100
+ROOM_BYTES = 8 * 2**20  # a host's files, with the copy that replacing one takes
 _RUN_FOLDER = re.compile(r"\d{8}T\d{6}\.\d{6}Z-[a-z-]+")
 
 
@@ -30,10 +31,12 @@ class Output:
         self.problem: str | None = None
 
     def open(self) -> None:
-        """Clears an earlier run's files, which could be taken for this one's."""
+        """Finds a full disk now, and not after the burn. Clears an earlier run's files, which could pass for ours."""
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryFile(dir=self.folder):
+            with tempfile.TemporaryFile(dir=self.folder) as trial:
+                # Taking the room, and not asking for it, also finds a quota that is used up.
+                os.posix_fallocate(trial.fileno(), 0, ROOM_BYTES)
                 for name in (RECORD, JUNIT, REPORT):
                     (self.folder / name).unlink(missing_ok=True)
         except OSError as error:

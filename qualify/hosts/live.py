@@ -8,6 +8,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from qualify.hosts.claims import Claims
 from qualify.load.crew import ProcessCrew
 from qualify.load.supervisor import Crew
 from qualify.model.facility import Facility
@@ -49,7 +50,7 @@ class LiveHost:
         self.boot_id = read_file(root / "proc/sys/kernel/random/boot_id")
         self._log = LiveLog(root / "dev/kmsg")
         self._fabric_log = FabricLog(root / "var/log/fabricmanager.log", self.booted_at)
-        self._root = root
+        self.root, self._claims = root, Claims(root)
         self._nvml = NvmlClient(deadlines.driver_start_s, deadlines.query_s)
 
     def now_s(self) -> float:
@@ -64,15 +65,15 @@ class LiveHost:
         reading = replace(
             reading,
             kernel=os.uname().release,
-            bus=read_bus(self._root),
+            bus=read_bus(self.root),
             uptime_s=time.monotonic(),
-            edac=read_edac(self._root),
-            aer=read_aer(self._root),
+            edac=read_edac(self.root),
+            aer=read_aer(self.root),
             coolant=self.read_coolant(),
-            ports=read_ports(self._root),
-            gpudirect=has_gpudirect(self._root),
+            ports=read_ports(self.root),
+            gpudirect=has_gpudirect(self.root),
         )
-        return _with_addresses(reading)
+        return _with_addresses(replace(reading, gpus=tuple(map(self._claims.shown_on, reading.gpus))))
 
     def sample(self) -> Mapping[str, Sample | Fault]:
         return self._nvml.sample()
@@ -93,12 +94,16 @@ class LiveHost:
         return lines if isinstance(lines, Missing) else parse_events(lines, self.booted_at)
 
     def crew(self, gpus: Sequence[GpuReading]) -> Reading[Crew]:
-        return ProcessCrew({gpu.part: uuid for gpu in gpus if (uuid := known(gpu.uuid))}, self._root)
+        uuids = {gpu.part: uuid for gpu in gpus if (uuid := known(gpu.uuid))}
+        for uuid in uuids.values():
+            self._claims.take(uuid)
+        return ProcessCrew(uuids, self.root)
 
     def close(self) -> None:
         self.facility.close()
         self._nvml.close()
         self._log.close()
+        self._claims.close()
 
 
 def _with_addresses(reading: HostReading) -> HostReading:

@@ -1,0 +1,147 @@
+"""`qualify doctor`: what this machine lacks for a run, and how to get it. It reads only, and loads no GPU."""
+
+import importlib.metadata
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from qualify.gate import connect
+from qualify.gate.wire import RefusedError
+from qualify.harness.sources import open_facility
+from qualify.hosts.live import LiveHost
+from qualify.model.errors import InputError, UnreachableError
+from qualify.model.facility import Plant
+from qualify.model.profile import Profile
+from qualify.model.readings import Fabric, HostReading, Missing, known
+from qualify.probes.redfish.access import Access
+from qualify.profiles import GENERIC, detect_profile, load_profile
+from qualify.sysfs import read_file
+
+_FIRST_FOR_CUDA_13, _FIRST_FOR_CUDA_12 = 580, 525
+
+
+class Note(NamedTuple):
+    """What `lacks` keeps a run from being whole, or from using what is configured. What is `off` is optional."""
+
+    topic: str
+    state: Literal["ok", "off", "lacks"]
+    found: str
+    fix: str = ""
+
+
+def examine(access: Access, gate: str | None) -> list[Note]:
+    deadlines, name = load_profile(GENERIC).deadlines, socket.gethostname().partition(".")[0]
+    with closing(LiveHost(deadlines, facility=open_facility(access.named(name), deadlines))) as host:
+        reading, log = host.read(), host.log_lines()
+        profile = detect_profile(reading.gpus)
+        return [
+            *_driver(reading, profile),
+            _cupy(known(reading.driver)),
+            Note(
+                "permissions",
+                "lacks",
+                f"the kernel's log: {log}",
+                "run as root; in a container, add CAP_SYSLOG and /dev/kmsg",
+            )
+            if isinstance(log, Missing)
+            else Note("permissions", "ok", "the kernel's log can be read"),
+            *_fabric(reading, profile, host.root),
+            _bmc(host.facility.read_plant(), profile),
+            _gate(gate, name),
+        ]
+
+
+def _driver(reading: HostReading, profile: Profile) -> Iterator[Note]:
+    if isinstance(reading.driver, Missing):
+        fix = "install or load NVIDIA's driver until `nvidia-smi` works; without a GPU, try `qualify demo`"
+        yield Note("driver", "lacks", reading.driver.reason, "reboot the host" if reading.driver_hung else fix)
+        return
+    yield Note("driver", "ok", reading.driver)
+    if faulty := [gpu for gpu in reading.gpus if gpu.fault]:
+        found = "; ".join(f"{gpu.part}: {gpu.fault.reason}" for gpu in faulty if gpu.fault)
+        yield Note("GPUs", "lacks", found, "`qualify run --plan inventory` says what to do")
+    elif not reading.gpus:
+        yield Note("GPUs", "lacks", "the driver lists none", "give this container or machine its GPUs")
+    else:
+        yield Note("GPUs", "ok", f"{len(reading.gpus)} x {reading.gpus[0].name}, with the profile {profile.name}")
+
+
+def _cupy(driver: str | None) -> Note:
+    major = int(first) if (first := (driver or "").partition(".")[0]).isdecimal() else _FIRST_FOR_CUDA_13
+    if major < _FIRST_FOR_CUDA_12:
+        return Note(
+            "CuPy", "lacks", f"the driver {driver} is older than CUDA 12", f"install {_FIRST_FOR_CUDA_12} or later"
+        )
+    best = 13 if major >= _FIRST_FOR_CUDA_13 else 12
+    install = f"install gpu-qualify as before, with the extra [cuda{best}]"
+    builds = [cuda for cuda in (12, 13) if _version(f"cupy-cuda{cuda}x")]
+    if len(builds) > 1 or (builds and builds[0] > best):
+        wrong = " ".join(f"cupy-cuda{cuda}x" for cuda in builds)
+        found = (
+            "two builds of it are installed" if len(builds) > 1 else f"it is for CUDA 13, and the driver is {driver}"
+        )
+        return Note("CuPy", "lacks", found, f"pip uninstall {wrong}; then {install}")
+    if not builds and not _version("cupy"):
+        return Note("CuPy", "lacks", "it is not installed, so only the plan inventory can run", install)
+    others = ("nvmath-python", *(f"nvidia-nccl-cu{cuda}" for cuda in builds))
+    if missing := [name for name in others if not _version(name)]:
+        return Note("CuPy", "lacks", f"{' and '.join(missing)} did not come with it", install)
+    return Note(
+        "CuPy", "ok", f"{_version(f'cupy-cuda{builds[0]}x')} for CUDA {builds[0]}" if builds else "a site's own build"
+    )
+
+
+def _version(package: str) -> str | None:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def _fabric(reading: HostReading, profile: Profile, root: Path) -> Iterator[Note]:
+    """IMEX matters only between the hosts of a domain."""
+    states = {gpu.fabric.state for gpu in reading.gpus if isinstance(gpu.fabric, Fabric)}
+    if states - {"Completed"}:
+        yield Note(
+            "fabric", "lacks", f"its state is {', '.join(sorted(states))}", f"start or mend {profile.fabric_service}"
+        )
+    if profile.domain is None:
+        return
+    if not any(read_file(path).startswith("nvidia-imex") for path in root.glob("proc/[0-9]*/comm")):
+        fix = "list the domain's hosts in /etc/nvidia-imex/nodes_config.cfg, and start nvidia-imex"
+        yield Note("IMEX", "off", "nvidia-imex is not running, and `qualify rack` needs it", fix)
+    elif not any(os.access(path, os.R_OK | os.W_OK) for path in root.glob("dev/nvidia-caps-imex-channels/channel*")):
+        fix = "load the driver with NVreg_CreateImexChannel0=1, or give this user a channel"
+        yield Note("IMEX", "off", "no channel can be opened, and `qualify rack` needs one", fix)
+    else:
+        yield Note("IMEX", "ok", "it runs, and a channel can be opened")
+
+
+def _bmc(plant: Plant, profile: Profile) -> Note:
+    if plant.lacking is not None:
+        unseen = "leaks, " * (profile.cooling == "liquid") + "supplies and the BMC's and BIOS's firmware"
+        fix = "set QUALIFY_BMC, QUALIFY_BMC_USER and QUALIFY_BMC_PASSWORD"
+        return Note("BMC", "off", f"none is configured, so {unseen} are not checked", fix)
+    if plant.problems:
+        found = "; ".join(f"{part}: {why}" for part, why in plant.problems.items())
+        return Note("BMC", "lacks", found, "correct its address, its credentials or its CA")
+    return Note("BMC", "ok", f"it shows {', '.join(sorted({each.kind for each in plant.equipment})) or 'no equipment'}")
+
+
+def _gate(where: str | None, host: str) -> Note:
+    if not where:
+        return Note(
+            "gate",
+            "off",
+            "none is configured, so results hold no host",
+            "set QUALIFY_GATE; `qualify gate init` makes one",
+        )
+    try:
+        with connect(where, wait_s=10) as gate:
+            (status,) = gate.status([host])
+            return Note("gate", "ok", f"{'a drill gate' if gate.drill else 'it'} has {host} as {status.state}")
+    except (InputError, UnreachableError, RefusedError) as error:
+        return Note("gate", "lacks", str(error), "correct QUALIFY_GATE, QUALIFY_GATE_TOKEN_FILE or QUALIFY_GATE_CA")
