@@ -1,7 +1,8 @@
 """A record's arrival: which hosts it is about, and the events that it becomes for each."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from qualify.gate import parts
 from qualify.gate.answers import Answer
@@ -16,7 +17,13 @@ from qualify.model.record import RunRecord, Source
 
 POLICY = "the policy"
 
-Submission = tuple[str, Sequence[RunRecord]]  # who sent them, and the records
+
+class Submission(NamedTuple):
+    """`texts` has, by run, the JSON of any record that came on one line, which saves writing it out again."""
+
+    by: str
+    records: Sequence[RunRecord]
+    texts: Mapping[str, str] = {}
 
 
 def is_welcome(record: RunRecord, *, drill: bool) -> bool:
@@ -25,27 +32,27 @@ def is_welcome(record: RunRecord, *, drill: bool) -> bool:
 
 def take(docket: Docket, submissions: Sequence[Submission]) -> list[list[Answer]]:
     """The answers for each submission. What they all need is read, and their records are written, in one go."""
-    everything = [each for _, records in submissions for record in records for each in (record, *record.hosts)]
+    everything = [each for sent in submissions for record in sent.records for each in (record, *record.hosts)]
     docket.load(hosts_in(everything))
     parts.load(docket, [gpu.uuid for record in everything for gpu in record.gpus if gpu.uuid])
     known = set(docket.ledger.known_runs(record.run_id for record in everything))
-    new: list[RunRecord] = []
+    new: list[tuple[RunRecord, str | None]] = []
 
-    def answers_to(record: RunRecord) -> list[Answer]:
+    def answers_to(record: RunRecord, text: str | None) -> list[Answer]:
         if not is_welcome(record, drill=docket.terms.drill):
             why = "a production gate takes no simulated record; a gate made with `init --drill` does"
             return [docket.answer(record.host, why, refused=True)]
         if record.run_id in known:
             why = f"run {record.run_id} is already known, and changes nothing"
             return [docket.answer(record.host, why, known=True)]
-        new.extend((record, *record.hosts))
+        new.extend([(record, text), *((own, None) for own in record.hosts)])
         known.update(each.run_id for each in (record, *record.hosts))
         return _judge(docket, record)
 
     answers = []
-    for by, records in submissions:
+    for by, records, texts in submissions:
         docket.by = by
-        answers.append([answer for record in records for answer in answers_to(record)])
+        answers.append([answer for record in records for answer in answers_to(record, texts.get(record.run_id))])
     docket.ledger.add_records(new)
     return answers
 

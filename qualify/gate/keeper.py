@@ -37,7 +37,7 @@ class Gate:
         """Takes every record before it releases any host, so that a failure in the same batch counts."""
         unpacked = unpack(records)
         with self._docket_for(unpacked) as docket:
-            (answers,) = intake.take(docket, [(self._by, unpacked)])
+            (answers,) = intake.take(docket, [intake.Submission(self._by, unpacked)])
             stored = [record for record in unpacked if intake.is_welcome(record, drill=self.drill)]
             # Also for a run that is known: it may have come first from a spool, or from a client that lost its answer.
             subjects = [record.host for record in stored if record.scope == "node"]
@@ -49,7 +49,7 @@ class Gate:
 
     def submit_together(self, submissions: Sequence[intake.Submission]) -> list[list[Answer]]:
         """Several callers' records, already unpacked, in one transaction."""
-        with self._docket_for([record for _, records in submissions for record in records]) as docket:
+        with self._docket_for([record for sent in submissions for record in sent.records]) as docket:
             return intake.take(docket, submissions)
 
     def release(self, hosts: Sequence[str], reason: str | None = None, ticket: str | None = None) -> list[Answer]:

@@ -128,18 +128,18 @@ class Ledger:
         query = sa.select(events.c.id, events.c.body).where(events.c.id > after).order_by(events.c.id).limit(size)
         return [(row.id, row.body) for row in self.connection.execute(query)]
 
-    def add_records(self, new: Iterable[RunRecord]) -> None:
-        """One that is there already stays as it is."""
+    def add_records(self, new: Iterable[tuple[RunRecord, str | None]]) -> None:
+        """Each with its JSON, if that is at hand. One that is there already stays as it is."""
         for batch in batches(new, 50):
             rows = [
                 {
                     "run_id": record.run_id,
                     "host": record.host,
-                    "body": record.model_dump_json(),
+                    "body": text or record.model_dump_json(),
                     "plan": column_text(record.plan),
                     "started_at": stamp(record.started_at),
                 }
-                for record in batch
+                for record, text in batch
             ]
             self.connection.execute(_insert(self.connection.dialect.name, records, False), rows)
 

@@ -92,7 +92,7 @@ class Policy(_Section):
     enforce: bool = True
     after: dict[
         Annotated[str, AfterValidator(_cause)],
-        Annotated[Need, BeforeValidator(lambda given: {"plan": given} if isinstance(given, str) else given)],
+        Annotated[Need, BeforeValidator(lambda given: given if isinstance(given, dict | Need) else {"plan": given})],
     ] = Field(default_factory=dict)
     max_age: Period = timedelta(hours=72)
     profiles: tuple[str, ...] = ()

@@ -20,6 +20,7 @@ from qualify.gate.answers import Answer, Part, Seat, Status, Terms
 from qualify.gate.credentials import Credential
 from qualify.gate.docket import terms_in
 from qualify.gate.events import Event, Notice, Placement, State
+from qualify.gate.intake import Submission
 from qualify.gate.keeper import Gate
 from qualify.gate.ledger import batches
 from qualify.gate.policy import Policy
@@ -126,7 +127,8 @@ async def submit(request: Request, caller: Caller, release: bool = False) -> lis
     gate = caller.operating(hosts_in(everything) if alone else None)
     answers: list[Answer]
     if is_small and caller.role == "host":
-        answers = await request.app.state.submit((caller.by, everything))
+        texts = {records[0].run_id: body.strip()[1:-1].decode()} if len(everything) == 1 and b"\n" not in body else {}
+        answers = await request.app.state.submit(Submission(caller.by, everything, texts))
     else:
         answers = await run_in_threadpool(gate.submit, records, release=release and caller.role == "operator")
     if release and caller.role == "host":

@@ -79,6 +79,7 @@ class Patrol:
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.DEVNULL,
                     stderr=words,
+                    process_group=0,
                 )
             self._held, self._ours = held.pop_all(), set[int]()
         self._guard(int(gpu.part.removeprefix("gpu")))
@@ -115,9 +116,9 @@ class Patrol:
         if not self._run:
             return
         family = family_of(self._run.pid)
-        for pid in family:
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+        # The workers die with it. Its sweeper must not: a marker left behind would fail the host after a reboot.
+        with suppress(ProcessLookupError):
+            os.killpg(self._run.pid, signal.SIGKILL)
         deadline = time.monotonic() + _TO_DIE_S
         while any(map(_is_alive, family)) and time.monotonic() < deadline:
             time.sleep(0.005)

@@ -85,6 +85,8 @@ def test_a_hosts_token_is_good_for_its_own_records_and_state_and_nothing_else(si
         answers = gate.submit([record_of("b1", run_token=gate.run_token(["b1"]))], release=True)
         assert (gate.status(["b1"])[0].waiting_for, "operator" in answers[-1].message) == ("release", True)
         assert gate.history("b1")[0].by == "host b1"
+        gate.submit([own := record_of("b1", "warn", job_id="☃\n")])
+        assert own in site.direct.records(latest=True)
         for forbidden in (
             lambda: gate.submit([foreign]),
             lambda: gate.submit([record_of("b1", cut_short=[foreign])]),

@@ -2,6 +2,9 @@
 
 import os
 import shutil
+import sqlite3
+import time
+from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -14,8 +17,9 @@ from qualify.gate.reconcile import reconcile
 from qualify.gate.schedulers import open_scheduler
 from qualify.gate.store import Store
 from qualify.model.findings import Action
-from tests.support.commands import ROOT, execute, in_a_fork
+from tests.support.commands import QUALIFY, ROOT, execute, in_a_fork
 from tests.support.records import make_record
+from tests.support.servers import running
 from tests.support.slurm import cluster
 from tests.support.standin import wait_until
 
@@ -124,6 +128,19 @@ def test_anothers_drain_is_never_lifted_and_a_resume_behind_the_gates_back_is_un
     assert list(scheduler.resume(listed)) == ["tray01"]
     assert site.reconcile() == [("tray01", "keep", False), ("tray02", "keep", False)]
     assert site.reasons() == {"tray01": "just now", "tray02": "a fan | or two"}
+
+
+def test_the_loop_follows_the_gate_and_outlives_its_absence(site):
+    site.gate.admit(BOTH, "in service")
+    site.gate.quarantine(["tray01"], "first")
+    with running(*QUALIFY, "gate", "reconcile", "--every", "0.05s", env=site.environment, cwd=ROOT):
+        wait_until(site.reasons)
+        with closing(sqlite3.connect(site.gate.store.path)) as other:
+            for old, new in (("hosts", "away"), ("away", "hosts")):
+                other.execute(f"ALTER TABLE {old} RENAME TO {new}")
+                time.sleep(0.3)
+        site.gate.override(["tray01"], "fine")
+        wait_until(lambda: not site.reasons())
 
 
 def test_a_rack_is_drained_in_one_call_and_not_at_all_on_trial(site, write):

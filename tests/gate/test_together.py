@@ -2,6 +2,7 @@
 
 import asyncio
 
+from qualify.gate.intake import Submission
 from qualify.gate.together import Together
 from qualify.model.errors import InputError, UnreachableError
 from tests.support.records import make_record
@@ -22,7 +23,7 @@ def test_each_gets_its_own_answer_and_a_bad_one_fails_alone(bench):
         calls.append(len(submissions))
         if any(by == "bad" for by, _ in submissions):
             raise InputError("no")
-        return bench.gate.submit_together(submissions)
+        return bench.gate.submit_together([Submission(*each) for each in submissions])
 
     failing = make_record(bench.now, "fail", host="b")
     results = ask(work, [("a", [shared]), ("b", [failing]), ("a again", [shared]), ("bad", []), ("b", [failing])])

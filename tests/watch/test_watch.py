@@ -138,8 +138,10 @@ def test_a_patrol_tests_idle_gpus_only_and_gives_way_to_a_job_and_to_a_prolog(
     wait_until(lambda: not is_running(worker), 5)
 
     worker = patrol_of(3)
+    assert len(markers := list(Path(settings["QUALIFY_STATE"]).rglob("running-*"))) == 1
     monkeypatch.setattr(hooks, "_check", lambda *_: is_running(worker))
     assert hooks.prolog(Outpost(settings | {"SLURM_JOB_ID": "7", "SLURM_JOB_GPUS": "3"})) is False
+    assert not markers[0].exists(), "or the next boot would take it for a crash"
 
     wait_until(lambda: failures(gate))
     assert ({part[:4] for _, part in failures(gate)}, sorted(standin.workers())) == (
