@@ -205,6 +205,10 @@ class Rollout:
             folders[name] = self.folder / "racks" / f"{name}-{attempt}"
             delay_s = place * inventory.settings.stagger_s * PLANS[plan].has_load
             arguments.append(f"--run-token={self.gate.run_token(members)}")
+            # A reset GPU still has its Xid in the log. A rack's pass counts only for hosts repaired no earlier.
+            repairs = [self[host].since or "" for host in members]
+            if since := min(repairs) if asked else max(repairs):
+                arguments.append(f"--since={since}")
             job.start(Job(folder=folders[name], arguments=tuple(arguments), files=files, delay_s=delay_s))
         for name, folder in folders.items():
             ending = job.wait(folder, float("inf"))

@@ -3,7 +3,9 @@
 import gzip
 import os
 import signal
+from pathlib import Path
 
+from qualify.sysfs import read_file
 from tests.support.commands import simulate
 from tests.support.servers import descendants
 from tests.support.standin import wait_until
@@ -34,13 +36,22 @@ def test_a_bad_host_and_an_unreachable_one_stay_quarantined_and_the_rest_are_rel
     )
 
 
-def test_after_the_controller_is_killed_a_second_run_finishes_and_no_host_runs_twice(hall):
+def processes(hall, *words):
+    lines = {int(path.parent.name): read_file(path) for path in Path("/proc").glob("[0-9]*/cmdline")}
+    return {pid for pid, line in lines.items() if all(word in line for word in (f"{hall.folder}/", *words))}
+
+
+def test_after_a_lost_connection_and_a_killed_controller_a_second_run_finishes_and_no_host_runs_twice(hall):
     hall.rack("r1", "r1-a")
     hall.rack("r2", "r2-a", "r2-held", qualify_busy_command=f"cat {hall.folder}/job")
     (job := hall.folder / "job").write_text("a job")
     hall.gate("quarantine", "r2-held", "--reason", "someone else's")
-    controller = hall.start("qualify")
-    wait_until(lambda: len(list(hall.folder.glob("hosts/rollouts/*/r2-*/started"))) == 2, 200)
+    controller = hall.start("qualify", qualify_reconnect_s=60)
+    wait_until(lambda: len(processes(hall, "\0wait\0", "r2-")) == 2, 200)
+    waiting = processes(hall, "\0wait\0", "r2-")
+    for pid in processes(hall, "[mux]"):
+        os.kill(pid, signal.SIGKILL)
+    wait_until(lambda: processes(hall, "\0wait\0", "r2-") - waiting, 100)  # it has connected again
     for pid in (*descendants(controller.pid), controller.pid):
         os.kill(pid, signal.SIGKILL)
     controller.wait()

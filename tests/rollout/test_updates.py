@@ -5,10 +5,14 @@ import json
 import shutil
 
 import pytest
+import yaml
 
+from qualify.rollout.look import look
+from qualify.rollout.steps import take_step
 from qualify.sim.host import SimHost
 from qualify.sim.rack import SimRack
 from tests.support.bmc import PASSWORD
+from tests.support.commands import ROOT
 
 IMAGES = {
     "bmc": ({"FW_BMC_0": "25.10.1"}, "bmc-reset"),
@@ -87,6 +91,53 @@ def test_check_mode_changes_nothing_and_an_image_with_another_checksum_is_refuse
     (hall.folder / "bios.fwpkg").write_text("tampered")
     refused = hall.play("firmware")
     assert (refused.status, "has the checksum" in refused.stdout, bmcs[1], hall.history("r1-a")) == (2, True, [], [])
+
+
+def drain_and_update(hall, states):
+    """The controller's steps without Ansible, for the first rack with these hosts, up to where they are read again."""
+    defaults = yaml.safe_load((ROOT / "ansible/roles/qualify/defaults/main.yml").read_text())
+    own = {name: "" if value and "{" in str(value) else value for name, value in defaults.items()}
+    own |= {name: value for name, value in (hall.variables | hall.racks["r1"]["vars"]).items() if name in defaults}
+    own |= {"qualify_domain": "r1", "ssh": {}}
+    variables = {host: own | {"qualify_bmc": own["qualify_bmc"] * (host == "r1-a")} for host in states}
+    seen = {host: look({"simulate": "gb300-nvl72", "host": host}).model_dump_json() for host in states}
+    given = {"playbook": "firmware", "variables": variables, "others": [], "their_domains": [], "their_racks": []}
+    given |= {"change": {"bundle": "", "task_s": 30, "restart_s": 30}, "check": False}
+    plan = take_step("plan", given | {"answers": {host: {"stdout": text} for host, text in seen.items()}})
+    take_step("begin", plan | {"answers": {}})
+    answers = {host: {"stdout": json.dumps({"state": state})} for host, state in states.items()}
+    return take_step("drained", plan | {"answers": answers})["jobs"]
+
+
+def rewrite(hall, components, images):
+    bundle = {"name": "next", "status": "approved", "components": components, "images": images}
+    for image in images:
+        image["sha256"] = hashlib.sha256((hall.folder / image["file"]).read_bytes()).hexdigest()
+    (hall.folder / "manifest.yaml").write_text(json.dumps({"bundles": [bundle]}))
+
+
+def test_a_package_of_two_components_is_sent_once_and_a_sites_command_stands_in_for_redfish(hall, bmcs):
+    servers, log = bmcs
+    (hall.folder / "both.fwpkg").write_text(json.dumps(IMAGES["bmc"][0] | IMAGES["bios"][0]))
+    images = [
+        {"component": "bmc", "file": "both.fwpkg", "activation": "bmc-reset"},
+        {"component": "bios", "file": "both.fwpkg", "activation": "power-cycle"},
+        {
+            "component": "nic",
+            "file": "bmc.fwpkg",
+            "activation": "none",
+            "command": ["cp", "{file}", f"{hall.folder}/{{host}}"],
+        },
+    ]
+    rewrite(hall, {"bmc": "25.10.1", "bios": "02.05.03", "nic": "28.43.1014"}, images)
+    assert list(drain_and_update(hall, {"r1-a": "ended"})) == ["r1-a"]
+    assert log == [("r1-a", "update-multipart"), ("r1-a", "NvidiaChassis.AuxPowerReset")]
+    assert (servers["r1-a"].tree.firmware["FW_CPU_0"], (hall.folder / "r1-a").exists()) == ("02.05.03", True)
+
+
+def test_no_switch_is_updated_while_a_host_of_its_domain_is_at_work(hall, bmcs):
+    rewrite(hall, {"nvswitch": "35_2018_1516"}, [{"component": "nvswitch", "file": "nvswitch.fwpkg"}])
+    assert (drain_and_update(hall, {"r1-a": "ended", "r1-b": "busy"}), bmcs[1]) == ({}, [])
 
 
 @pytest.mark.parametrize(("speed", "outcomes"), [(0.99, ["released", "rolled-back"]), (0.95, ["rolled-back", "due"])])

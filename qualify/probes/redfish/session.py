@@ -26,7 +26,6 @@ class Reply(NamedTuple):
     document: Document | None
 
     def __str__(self) -> str:
-        """Without the BMC's message on a login, which may repeat what it was sent."""
         error = at(self.document, "error")
         said = text((items(error, "@Message.ExtendedInfo") or [{}])[0], "Message") or text(error, "message")
         return f"HTTP {self.status}" + f" ({said})" * bool(said)
@@ -58,18 +57,19 @@ class Session:
     def request(self, method: str, uri: str, **content: Any) -> Reply:
         if (url := self._here(uri)) is None:
             raise RedfishError(f"{uri} is on another host")
-        for expired in (False, True):
-            proof = self._log_in()
+
+        def send(proof: dict[str, Any]) -> Reply:
             headers = {**proof.get("headers", {}), **content.get("headers", {})}
-            reply = self._persist(method, url, **{**proof, **content, "headers": headers})
-            if reply.status != 401:
-                return reply
+            return self._persist(method, url, **{**proof, **content, "headers": headers})
+
+        if (reply := send(proof := self._log_in())).status == 401 and "headers" in proof:
             with self._lock:
-                if expired or "headers" not in proof:
-                    self._refuse(reply)
-                if self._proof is proof:
+                if self._proof is proof:  # or another thread has logged in again already
                     self._log_out()
-        raise AssertionError
+            reply = send(self._log_in())
+        if reply.status == 401:
+            self._refuse(reply)
+        return reply
 
     def close(self) -> None:
         self._closed.set()

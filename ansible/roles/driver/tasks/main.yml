@@ -53,9 +53,9 @@
     tasks_from: step
   vars:
     _qualify_step: rolled_back
-    _driver_rolled: "{{ (_qualify_said.stdout | from_json).roll_back | list }}"
+    _qualify_rolled: "{{ (_qualify_said.stdout | from_json).roll_back | list }}"
     _qualify_given:
-      answers: "{{ dict(_driver_rolled | zip(_driver_rolled | map('extract', hostvars, '_driver_problem'))) }}"
+      answers: "{{ dict(_qualify_rolled | zip(_qualify_rolled | map('extract', hostvars, '_driver_problem'))) }}"
 
 - name: Run each host's checks
   ansible.builtin.import_role:

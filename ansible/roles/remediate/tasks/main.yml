@@ -25,9 +25,9 @@
     tasks_from: step
   vars:
     _qualify_step: remedied
-    _remediate_tried: "{{ (_qualify_said.stdout | from_json).actions | list }}"
+    _qualify_tried: "{{ (_qualify_said.stdout | from_json).actions | list }}"
     _qualify_given:
-      answers: "{{ dict(_remediate_tried | zip(_remediate_tried | map('extract', hostvars, '_remediate_problem'))) }}"
+      answers: "{{ dict(_qualify_tried | zip(_qualify_tried | map('extract', hostvars, '_remediate_problem'))) }}"
 
 - name: Run each host's checks
   ansible.builtin.import_role:
