@@ -51,10 +51,13 @@ function enliven(table) {
       show();
     });
   });
-  more.addEventListener("click", () => {
+  function showAll() {
     most = Infinity;
     show();
-  });
+  }
+
+  more.addEventListener("click", showAll);
+  if (table.id !== "hosts") window.addEventListener("beforeprint", showAll);
   search.addEventListener("input", show);
   show();
 }

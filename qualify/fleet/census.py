@@ -84,6 +84,8 @@ def take_census(
     for name, own in by_host(runs).items():
         host, result = hosts.setdefault(name, Host(name)), result_of(own)
         host.deciding, host.result = result.deciding, result.deciding.verdict
+        if host.result == Verdict.INCOMPLETE and not any(run.own_verdict for run in own):
+            host.result = UNTESTED
         host.tries = own if given else host.tries
         if not sources.has_events:
             host.serving, host.faults = not result.unmet, result.faults

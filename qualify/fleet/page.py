@@ -4,9 +4,11 @@ import base64
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from qualify.child import in_forks
 from qualify.files import bundled, read_record
 from qualify.fleet.assets import Assets
 from qualify.fleet.capacity import SLICE_GPUS, RackNow, rack_now, usable_now
@@ -28,6 +30,7 @@ from qualify.report.records import read_outline
 _MOST_BYTES = 4_500_000
 _MOST_TASKS, _MOST_REPORTS, _FEW_RECORDS = 1000, 24, 8
 _RECENT_DAYS = 30
+_FILES_A_FORK = 64
 _GPUS_OF_A_TRAY = 4
 _WORST_FIRST = (Verdict.FAIL, Verdict.INCOMPLETE, UNTESTED, Verdict.WARN, Verdict.PASS)
 
@@ -59,7 +62,7 @@ def fleet_page(
     paths: Sequence[Path], gate: str | None, assets: Assets, expected: Sequence[str], title: str | None
 ) -> str:
     """Results are by the records, or by the gate's history if there are none. States are the gate's."""
-    files = [_read(path) for path in paths]
+    files = _read_all(paths)
     sources = Sources(gate=gate)
     runs = distinct(run for file in files for run in file.runs)
     census = take_census(sources, assets, expected, given=runs)
@@ -85,13 +88,15 @@ def fleet_page(
         "queue": queue[:_MOST_TASKS],
         "tasks": len(queue),
         "mtbi": _recent_mtbi(sources) if gate and not expected else None,
-        "fold_hosts": fold_hosts,
-        "day_of": lambda days: label_of(days, dated=True),
+        "fold_hosts": cache(fold_hosts),
+        "day_of": cache(lambda days: label_of(days, dated=True)),
         "script": script,
         "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     }
-    room = _MOST_BYTES - len(render("fleet", **context, reports=[], anchors={}, left_out=0).encode())
-    wanted = _to_show(files, census)
+    bare, wanted = render("fleet", **context, reports=[], anchors={}, left_out=0), _to_show(files, census)
+    if not wanted:
+        return bare
+    room = _MOST_BYTES - len(bare.encode())
     reports, anchors = [], dict[str, str]()
     for number, file in enumerate(wanted[:_MOST_REPORTS], 1):
         record = read_record(file.path)
@@ -103,6 +108,13 @@ def fleet_page(
             run.host: f"run-{number}" for run in file.runs if run.verdict.exit_code or not file.is_rack
         } | anchors
     return render("fleet", **context, reports=reports, anchors=anchors, left_out=len(wanted) - len(reports))
+
+
+def _read_all(paths: Sequence[Path]) -> list[_File]:
+    """Many are read on all cores. Where a fork fails, reading its share here says why."""
+    shares = [paths[at : at + _FILES_A_FORK] for at in range(0, len(paths), _FILES_A_FORK)]
+    found = in_forks(lambda share: [*map(_read, share)], shares) if len(shares) > 1 else [None] * len(shares)
+    return [file for share, files in zip(shares, found, strict=True) for file in files or map(_read, share)]
 
 
 def _read(path: Path) -> _File:

@@ -29,7 +29,7 @@ class Repair(Frozen):
 
     rank: int
     rack: str
-    hosts: list[str]
+    hosts: tuple[str, ...]
     what: str
     causes: list[str]
     summaries: list[str]
@@ -70,7 +70,7 @@ def repair_queue(census: Census, slice_gpus: int = SLICE_GPUS) -> list[Repair]:
         Repair(
             rank=rank,
             rack=batch.rack,
-            hosts=[host.name for host in task.hosts],
+            hosts=tuple(host.name for host in task.hosts),
             what=task.what,
             causes=task.causes,
             summaries=task.summaries,

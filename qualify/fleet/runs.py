@@ -49,7 +49,10 @@ class Fault(NamedTuple):
 
 
 class Run(NamedTuple):
-    """Times are in days. The shares of one rack's run have the same `rack_run`, and its name in `rack` if known."""
+    """Times are in days. The shares of one rack's run have the same `rack_run`, and its name in `rack` if known.
+
+    `own_verdict` is that of the host's own checks, whatever became of its rack's. It is None if the host ran none.
+    """
 
     host: str
     run_id: str
@@ -58,6 +61,7 @@ class Run(NamedTuple):
     plan: str
     source: Source
     verdict: Verdict
+    own_verdict: Verdict | None
     whole: bool
     gpus: int
     faults: tuple[Fault, ...]
@@ -138,7 +142,7 @@ def first_tries(runs: Iterable[Run], plans: Sequence[str] = ()) -> dict[str, lis
 
     By default the plans are those that accept a host, or any if there is no run of those.
     """
-    judged = [run for run in runs if run.verdict is not Verdict.INCOMPLETE]
+    judged = [run for run in runs if run.own_faults or run.own_verdict not in (None, Verdict.INCOMPLETE)]
     chosen = [run for run in judged if run.plan in (plans or _ACCEPTANCE_PLANS)] or ([] if plans else judged)
     return {
         host: list({(run.plan, bool(run.rack_run)): run for run in reversed(own)}.values())[::-1]
@@ -160,6 +164,7 @@ def run_of_event(event: Event, evidence: Evidence) -> Run:
         plan=evidence.plan,
         source=evidence.source,
         verdict=evidence.verdict,
+        own_verdict=evidence.verdict if evidence.gpus or not in_rack else None,
         whole=not evidence.gaps,
         gpus=len(evidence.gpus),
         faults=_at_least_one(faults, evidence.verdict),
@@ -199,12 +204,16 @@ def _share(rack: RunRecord, tray: Tray) -> Run | None:
     if own and not any(finding.severity is Severity.FAIL for finding in findings):
         findings += own.findings
     troubled = rack.unfinished is not None or any(check.outcome is Outcome.ERROR for check in rack.checks)
-    verdict = verdict_of(findings, incomplete=troubled or own is None)
+    verdict = verdict_of(findings, incomplete=troubled or tray.state != "present")
     if tray.state == "absent" and verdict is not Verdict.FAIL:
         return None
     verdict = max(verdict, own.worst_verdict if own else verdict, key=lambda each: each.rank)
     start = days_of(rack.started_at)
-    run = _run(own, verdict, findings) if own else _run(rack, verdict, findings)._replace(gpus=0, details=None)
+    run = (
+        _run(own, verdict, findings)
+        if own
+        else _run(rack, verdict, findings)._replace(own_verdict=None, gpus=0, details=None)
+    )
     return run._replace(
         host=tray.host,
         start=start,
@@ -228,6 +237,7 @@ def _run(record: RunRecord, verdict: Verdict, findings: Sequence[Finding]) -> Ru
         plan=record.plan,
         source=record.source,
         verdict=verdict,
+        own_verdict=record.worst_verdict,
         whole=record.whole and not record.gaps,
         gpus=max(len(record.gpus), len(record.coverage.required_gpus)),
         faults=_at_least_one(faults, verdict),

@@ -1,36 +1,35 @@
 """Finding and reading the records that a report is made from."""
 
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from pydantic import ConfigDict, Field, ValidationError
+from pydantic import ValidationError
 
 from qualify.files import read_record, read_text
 from qualify.model.errors import InputError
-from qualify.model.record import CheckResult, LinkReport, Measurement, RunRecord, Telemetry
+from qualify.model.record import RunRecord
 
-_UNREAD = "not read"  # an alias that no record has, so that a field keeps its default
-
-
-class _CheckOutline(CheckResult):
-    measurements: tuple[Measurement, ...] = Field(default=(), validation_alias=_UNREAD)
-
-
-class _Outline(RunRecord):
-    model_config = ConfigDict(extra="ignore")
-
-    checks: tuple[_CheckOutline, ...]
-    telemetry: Telemetry | None = Field(default=None, validation_alias=_UNREAD)
-    links: tuple[LinkReport, ...] = Field(default=(), validation_alias=_UNREAD)
-    hosts: tuple["_Outline", ...] = ()
+_BULK = re.compile(r'"(?:measurements|series|links)": \[\n')
 
 
 def read_outline(path: Path) -> RunRecord:
-    """Without its measurements, telemetry and links, which are nearly all of its size."""
+    """Quickly, and so without its measurements, readings over time and links, which are nearly all of its size."""
     try:
-        return _Outline.model_validate_json(read_text(path))
+        return RunRecord.model_validate_json(_without_bulk(read_text(path)))
     except ValidationError:
         return read_record(path)  # which says what is wrong
+
+
+def _without_bulk(text: str) -> str:
+    """In indented JSON, a list ends at the next line that is indented as its key is. No string holds a line break."""
+    kept, at = [], 0
+    while found := _BULK.search(text, at):
+        indent = text[text.rfind("\n", 0, found.start()) + 1 : found.start()]
+        end = re.compile(f"\n{indent}(?=[^ ])").search(text, found.end() - 1) if indent.isspace() else None
+        kept.append(text[at : found.end()])
+        at = end.end() if end and text[end.end()] == "]" else found.end()
+    return "".join([*kept, text[at:]])
 
 
 def record_paths(paths: Iterable[Path]) -> Iterator[Path]:

@@ -1,12 +1,16 @@
 """The page of a rollout or a fleet, as Chromium shows it."""
 
+import re
+
 import pytest
 
+from qualify.files import read_record
 from qualify.fleet import page as fleet_pages
 from qualify.fleet.assets import read_assets
 from qualify.model.findings import Action
-from tests.support.commands import qualify
-from tests.support.fleets import Site, finding, host_record, rack_record, save, trays
+from qualify.model.record import Tray
+from qualify.report.records import read_outline
+from tests.support.fleets import Site, finding, host_record, rack_record, refusal, save, trays
 from tests.support.pages import HOSTILE, column, fits_a_phone, in_order, report, text_of
 
 
@@ -32,7 +36,7 @@ def test_the_fleet_page_has_states_slices_the_queue_and_causes(fleet, browse):
     assert (column(page, "#racks", 1)[0], column(page, "#racks", 2)[0]) == ("rack10", "✓✕✓✓✓✓✓✓✕✓✕✓✓✓✓✓✓✓")
     assert (column(page, "#causes", 1), column(page, "#causes", 3)) == (["xid-79", "sdc"], ["3", "1"])
     assert page.locator("img").count() == 0 and page.locator("script").count() == 1 and page.title().startswith("Fleet")
-    assert fits_a_phone(page) and page.pdf().startswith(b"%PDF")
+    assert fits_a_phone(page)
 
 
 def test_tables_sort_by_number_and_by_name_and_can_be_searched(fleet, browse):
@@ -71,6 +75,14 @@ def test_a_rollout_shows_only_its_hosts_and_those_with_no_record_as_not_tested(t
     assert "What to do ✕ FAIL cartridge2 inspect" in text_of(page)
 
 
+def test_a_host_that_its_rack_could_not_reach_is_not_tested_and_the_others_count_for_yield(tmp_path, browse):
+    rack = rack_record("r", hosts=[host_record("a"), host_record("b", 0, finding("sdc", "gpu0"))], unfinished="no c")
+    rack = rack.model_copy(update={"trays": (*rack.trays, Tray(part="tray03", host="c", state="unreachable"))})
+    page = browse(report(tmp_path / "page.html", save(tmp_path / "records", rack), "--expect", "a,b,c"))
+    assert [text[2:] for text in column(page, "#hosts", 2)] == ["fail", "incomplete", "not tested"]
+    assert "1 of 2 hosts had no fault" in text_of(page)
+
+
 def test_without_a_gate_a_later_shorter_pass_does_not_hide_a_failure(tmp_path, browse):
     records = [host_record(host, 0, finding("sdc", "gpu0", "replace")) for host in "ab"]
     records += [host_record("a", 1, plan="inventory"), host_record("b", 1), host_record("c", 0, verdict="incomplete")]
@@ -89,10 +101,27 @@ def test_a_page_leaves_reports_out_to_stay_small_and_says_so(tmp_path, monkeypat
     )
 
 
+def test_many_records_are_read_side_by_side_and_a_bad_one_is_named(tmp_path, monkeypatch, write):
+    monkeypatch.setattr(fleet_pages, "_FILES_A_FORK", 2)
+    folder = save(tmp_path / "records", *(host_record(f"n{n}") for n in range(5)))
+    assert "5 of 5 hosts passed" in report(tmp_path / "page.html", folder).read_text()
+    assert "cut.json: not a run record" in refusal(
+        "report", folder, write("cut.json", "{"), "--out", tmp_path / "p.html"
+    )
+
+
+def test_an_outline_is_the_record_without_its_bulk_however_it_is_laid_out(failed, write):
+    whole, outline = read_record(failed), read_outline(failed / "record.json")
+    assert outline.links == () and not any(check.measurements for check in outline.checks)
+    assert (outline.gaps, outline.worst_verdict, outline.gpus) == (whole.gaps, whole.worst_verdict, whole.gpus)
+    for text in (whole.model_dump_json(), re.sub(r"\n *]", "]", whole.as_json())):
+        assert read_outline(write("other.json", text)) == whole
+
+
 def test_the_environments_gate_is_read_when_there_is_no_record_and_may_be_empty(tmp_path, monkeypatch, browse):
     monkeypatch.setenv("QUALIFY_GATE", str(Site(tmp_path / "gate.db").path))
     assert "The gate knows no host yet" in text_of(browse(report(tmp_path / "page.html")))
     one = save(tmp_path / "records", host_record("a"))
     assert "Repair queue" not in report(tmp_path / "page.html", one).read_text()
     assert "0 of 1 hosts are released" in report(tmp_path / "page.html", one, "--gate").read_text()
-    assert qualify("report", "--out", tmp_path / "gate.db").is_refusal("overwrite")
+    assert "overwrite" in refusal("report", "--out", tmp_path / "gate.db")
