@@ -25,21 +25,23 @@ _MOST_GROWTH = 13
 
 class _Cost(NamedTuple):
     seconds: float
+    cpu_s: float
     peak_gb: float
 
 
 def measure(racks: int = _RACKS, events: int = _EVENTS) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        idle = _cost("fleet", "goodput", "--help")
+        sizes = ("--hosts", str(_HOSTS), "--gpus-per-host", "4", "--days", str(_DAYS))
+        _write_events(folder / "none.csv", 0)
+        idle = _cost("fleet", "mtbi", str(folder / "none.csv"), *sizes)
         for form in ("csv", "json"):
             costs = []
             for count in (events // 10, events):
                 _write_events(path := folder / f"events.{form}", count)
-                sizes = ("--hosts", str(_HOSTS), "--gpus-per-host", "4", "--days", str(_DAYS))
                 costs.append(_cost("fleet", "mtbi", str(path), *sizes, "--json"))
             about = f"{events:,} generated starts and ends of faults, in {path.stat().st_size / 1e6:.0f} MB"
-            yield Figure(f"mtbi, {form}", costs[1].seconds, "s", about, at_most=10)
+            yield Figure(f"mtbi, {form}", costs[1].seconds, "s", f"{about}; {costs[1].cpu_s:.1f} s of CPU", at_most=10)
             yield Figure(f"mtbi, {form}, peak memory", costs[1].peak_gb, "GB", "of the whole command", at_most=1)
             yield _growth(f"mtbi, {form}, growth", costs, idle)
         costs, page = [], folder / "fleet.html"
@@ -51,25 +53,25 @@ def measure(racks: int = _RACKS, events: int = _EVENTS) -> Iterator[Figure]:
         about = (
             f"{racks} racks, {racks * _TRAYS:,} generated hosts in a SQLite gate, {_FAULTY_SHARE:.0%} of them failed"
         )
-        yield Figure("fleet page", costs[1].seconds, "s", about, at_most=20)
+        yield Figure("fleet page", costs[1].seconds, "s", f"{about}; {costs[1].cpu_s:.1f} s of CPU", at_most=20)
         yield Figure("fleet page, size", page.stat().st_size / 1e6, "MB", "one HTML file", at_most=5)
         yield _growth("fleet page, growth", costs, idle)
 
 
 def _growth(name: str, costs: list[_Cost], idle: _Cost) -> Figure:
     tenth, whole = costs
-    about = f"against {tenth.seconds:.1f} s for a tenth of the input, of which {idle.seconds:.1f} s is starting"
-    return Figure(name, whole.seconds / tenth.seconds, "x", about, at_most=_MOST_GROWTH)
+    about = f"in CPU time, against {tenth.cpu_s:.1f} s for a tenth of the input, and {idle.cpu_s:.1f} s for none"
+    return Figure(name, whole.cpu_s / tenth.cpu_s, "x", about, at_most=_MOST_GROWTH)
 
 
 def _cost(*arguments: str) -> _Cost:
     began = time.perf_counter()
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(qualify_command(*arguments), env=environment(), **quiet) as process:  # type: ignore[call-overload]
+    command = qualify_command(*arguments)
+    with subprocess.Popen(command, env=environment(), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise RuntimeError(f"qualify {' '.join(arguments)} failed")
-    return _Cost(time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e9)
+    return _Cost(time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e9)
 
 
 def _write_events(path: Path, count: int) -> None:

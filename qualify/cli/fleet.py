@@ -105,7 +105,7 @@ def with_sources(command: Callable[..., int | None]) -> Callable[..., int | None
         timezone: str,
         **options: Any,
     ) -> int | None:
-        gate = choose_gate(gate, db, unasked=not paths)
+        gate = choose_gate(gate, db, unasked=not paths and not options.get("active_gpus"))
         if not paths and not gate:
             if not options.get("active_gpus"):
                 raise InputError("name a FILE or a folder of records, or the gate with --gate or QUALIFY_GATE")
@@ -248,8 +248,7 @@ def goodput(
     from qualify.fleet import text
     from qualify.fleet.goodput import Job, assess
 
-    if replicas < 2 or replicas > gpus:
-        raise InputError("--replicas must be at least 2, and no more than --gpus")
+    replicas = min(replicas, gpus)
     job = Job(mtbi_gpu_hours, gpus, checkpoint, restart)
     dropping = replace(job, replicas=replicas, stall_h=stall, whole_job_share=whole_job / 100)
     ways = {"whole_job": assess(job, interval), "replica": assess(dropping, interval)}

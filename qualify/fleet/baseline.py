@@ -13,7 +13,7 @@ from qualify.fleet.details import RESISTANCE
 from qualify.fleet.estimates import centre_and_spread
 from qualify.fleet.runs import Run
 from qualify.model.errors import InputError
-from qualify.model.findings import Frozen
+from qualify.model.findings import Frozen, Verdict
 from qualify.model.plans import PLANS
 from qualify.model.profile import Limit, Profile
 from qualify.model.record import Source
@@ -86,7 +86,8 @@ class Baseline(Frozen):
 
 def choose_runs(runs: Sequence[Run], profile: str | None, plan: str | None) -> tuple[list[Run], str]:
     """The passing runs of one profile and one plan: by default the longest, as a GPU is slower when it has been hot."""
-    usable = [(run, run.details.profile) for run in runs if run.details and not run.verdict.exit_code]
+    passing = [run for run in runs if run.own_verdict in (Verdict.PASS, Verdict.WARN) and not run.own_faults]
+    usable = [(run, run.details.profile) for run in passing if run.details]
     usable = [(run, name) for run, name in usable if run.plan in PLANS and PLANS[run.plan].has_load]
     profiles = Counter(name for _, name in usable)
     if len(profiles) > 1 and profile is None:

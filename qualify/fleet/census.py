@@ -11,7 +11,7 @@ import numpy as np
 from qualify.fleet.assets import Assets
 from qualify.fleet.cells import days_of
 from qualify.fleet.outages import History, Kind
-from qualify.fleet.runs import Fault, Run, by_host, result_of, run_of_event, standing_faults
+from qualify.fleet.runs import Fault, Run, by_host, result_of, run_of_event, standing_faults, usual_size
 from qualify.fleet.sources import Sources, source_notes
 from qualify.gate import events
 from qualify.gate.answers import Status
@@ -21,10 +21,10 @@ from qualify.model.findings import Action, Verdict
 from qualify.model.parts import HOST, natural_order
 
 UNTESTED, REPAIR = "untested", "repair"
+GPUS_OF_A_TRAY = 4
 
 _RACK_IN_NAME = re.compile(r"(.*\d[a-z]?)(?:[-_][a-z]*|[a-z]+)[-_]?\d+", re.IGNORECASE)
 _MOST_HOSTS_OF_A_RACK = 36
-_GPUS_OF_A_TRAY = 4
 
 
 @dataclass
@@ -171,8 +171,7 @@ def _size(hosts: Iterable[Host], runs: Sequence[Run], gpus_per_host: int | None)
     most: Counter[str] = Counter()
     for run in runs:
         most[run.host] = max(most[run.host], run.gpus)
-    counts = Counter(filter(None, most.values()))
-    usual = max(counts, key=counts.__getitem__, default=_GPUS_OF_A_TRAY)
+    usual = usual_size(most.values()) or GPUS_OF_A_TRAY
     for host in hosts:
         host.gpus = gpus_per_host or most[host.name] or usual
 

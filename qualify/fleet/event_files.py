@@ -135,8 +135,7 @@ def _rows(table: Table, starts: "pd.Series[float]", planned_words: Sequence[str]
     table.refuse(~flags.isin(_YES | _NO), "planned", "is neither yes nor no")
     planned = flags.isin(_YES)
     for text in (causes, events):
-        planned |= (flags == "") & per_value(text, sounds_planned, bool)
-        planned |= per_value(text, lambda cell: any(word.lower() in cell.lower() for word in planned_words), bool)
+        planned |= (flags == "") & per_value(text, lambda cell: sounds_planned(cell, planned_words), bool)
     cleared = [
         per_value(each, lambda cell: bool(_NO_FAULT.search(cell)), bool) for each in (causes, table.text("resolution"))
     ]

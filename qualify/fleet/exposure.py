@@ -53,7 +53,6 @@ def _cover_jobs(history: History, jobs: pd.DataFrame) -> None:
         raise InputError("to be set beside sacct's jobs, the events need dates")
     if len(jobs):
         history.seen = jobs["start"].min(), jobs[["start", "end"]].max().max()
-        history.notes.append("Unless it was given, the period runs from the first job's start to the last one's end.")
 
 
 def _exclude(history: History, words: Sequence[str]) -> None:

@@ -1,6 +1,6 @@
 """Outages from the gate's events, and from records alone."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -8,13 +8,12 @@ import numpy as np
 
 from qualify.fleet.cells import days_of
 from qualify.fleet.outages import History, Kind, Outage, Tenure, outage_frame, sounds_planned, tenure_frame
-from qualify.fleet.runs import Result, Run, by_host, run_of_event
+from qualify.fleet.runs import Result, Run, by_host, run_of_event, usual_size
 from qualify.gate import events
 from qualify.gate.events import Event, State
 from qualify.model.findings import Action, Verdict
 
 HELD = "held"
-_PLANNED_AT_THE_GATE = ("qualif", "update")
 
 
 @dataclass(slots=True)
@@ -89,12 +88,12 @@ def _explained(out: Outage, run: Run) -> Outage:
 
 def history_of_events(found: Iterable[Event], now: float | None, planned_words: Sequence[str] = ()) -> History:
     """`now` is when the gate was asked, where it was."""
-    timelines: dict[str, _Timeline] = {}
-    words, last = (*_PLANNED_AT_THE_GATE, *planned_words), None
+    timelines = defaultdict[str, _Timeline](_Timeline)
+    last = None
     for event in found:
-        (timelines.get(event.host) or timelines.setdefault(event.host, _Timeline())).add(event, words)
+        timelines[event.host].add(event, planned_words)
         last = max(last or event.at, event.at)
-    usual = _usual(timeline.gpus for timeline in timelines.values())
+    usual = usual_size(timeline.gpus for timeline in timelines.values())
     tenures = [
         Tenure(host, start, end, 1, timeline.gpus or usual)
         for host, timeline in timelines.items()
@@ -109,7 +108,7 @@ def history_of_events(found: Iterable[Event], now: float | None, planned_words: 
 
 def history_of_runs(runs: Sequence[Run]) -> History:
     """A host is of the fleet from its first record. It is out from a failure until a run as thorough has passed."""
-    outages, tenures, usual = [], [], _usual(run.gpus for run in runs)
+    outages, tenures, usual = [], [], usual_size(run.gpus for run in runs)
     for host, own in by_host(runs).items():
         tenures.append(Tenure(host, own[0].start, np.inf, 1, max(run.gpus for run in own) or usual))
         result, out = Result(own[0]), None
@@ -121,13 +120,8 @@ def history_of_runs(runs: Sequence[Run]) -> History:
                 outages.append(out._replace(end=max(out.start, run.end)))
                 out = None
         outages += [out] if out else []
-    notes = ["Records show no holds or repairs, and only the hosts that were tested; the gate's history has those."]
+    notes = ["Records show no holds or repairs. Without --hosts, each host counts from its first record."]
     if burnt := sum(outage.kind is Kind.HELD for outage in outages):
         notes.append(f"Failures in burn-in, which cost availability and interrupt nothing: {burnt:,}.")
     seen = (min(run.start for run in runs), max(run.end for run in runs)) if runs else None
     return History(outage_frame(outages), seen, tenure_frame(tenures), notes=notes)
-
-
-def _usual(gpus: Iterable[int]) -> int:
-    counts = Counter(filter(None, gpus))
-    return max(counts, key=counts.__getitem__, default=0)

@@ -12,7 +12,8 @@ import pandas as pd
 from qualify.fleet.estimates import Floats
 
 UNKNOWN = "unknown"
-_PLANNED = r"(?<!un)(?<!non)(?<!not )(?<!non-)(planned|scheduled)|^maintenance|rollout|upgrade"
+_PLANNED = re.compile(r"planned|scheduled|maintenance|rollout|upgrade|update|qualif", re.IGNORECASE)
+_UNPLANNED = re.compile(r"(un|non|not)\W?(planned|scheduled)|emergency|fail|error|crash|\bfault", re.IGNORECASE)
 
 
 class Kind(StrEnum):
@@ -78,7 +79,9 @@ def tenure_frame(tenures: Sequence[Tenure]) -> pd.DataFrame:
 
 
 def sounds_planned(text: str, words: Sequence[str] = ()) -> bool:
-    return bool(re.search(_PLANNED, text, re.IGNORECASE)) or any(word.lower() in text.lower() for word in words)
+    """`words` are the user's, and hold whatever else the text says."""
+    named = any(word.lower() in text.lower() for word in words)
+    return named or bool(_PLANNED.search(text) and not _UNPLANNED.search(text))
 
 
 def spells(outages: pd.DataFrame) -> pd.DataFrame:

@@ -13,7 +13,7 @@ from qualify.files import bundled, read_record
 from qualify.fleet.assets import Assets
 from qualify.fleet.capacity import SLICE_GPUS, RackNow, rack_now, usable_now
 from qualify.fleet.cells import label_of, moment_of
-from qualify.fleet.census import UNTESTED, Census, Host, take_census
+from qualify.fleet.census import GPUS_OF_A_TRAY, UNTESTED, Census, Host, take_census
 from qualify.fleet.estimates import Share, share
 from qualify.fleet.exposure import Question, mtbi_of
 from qualify.fleet.mtbi import Mtbi
@@ -31,7 +31,6 @@ _MOST_BYTES = 4_500_000
 _MOST_TASKS, _MOST_REPORTS, _FEW_RECORDS = 1000, 24, 8
 _RECENT_DAYS = 30
 _FILES_A_FORK = 64
-_GPUS_OF_A_TRAY = 4
 _WORST_FIRST = (Verdict.FAIL, Verdict.INCOMPLETE, UNTESTED, Verdict.WARN, Verdict.PASS)
 
 
@@ -67,7 +66,7 @@ def fleet_page(
     runs = distinct(run for file in files for run in file.runs)
     census = take_census(sources, assets, expected, given=runs)
     now, queue = usable_now(census), repair_queue(census)
-    in_trays = {host.rack for host in census.hosts if host.gpus <= _GPUS_OF_A_TRAY}
+    in_trays = {host.rack for host in census.hosts if host.gpus <= GPUS_OF_A_TRAY}
     in_domains = any(rack.possible_slices and rack.rack in in_trays for rack in now.racks)
     script = (bundled("reports") / "tables.js").read_text()
     strays = {run.host for run in runs} - set(expected) if expected else ()

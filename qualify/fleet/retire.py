@@ -107,7 +107,8 @@ def to_retire(signals: Signals, rules: Rules, now: float) -> list[Candidate]:
         unit, faults, remaps = windows.units[n], windows.faults[0, n], windows.remaps[0, n]
         corrected, usual = windows.corrected[0, n], windows.usual[0, n]
         reasons = [
-            *[f"{faults:.0f} faults in {WINDOW_DAYS} days ({causes.get(unit)})"] * int(offending[n]),
+            *[f"{faults:.0f} fault{'s' * int(faults > 1)} in {WINDOW_DAYS} days ({causes.get(unit)})"]
+            * int(offending[n]),
             *[f"{remaps:,.0f} bad rows or cells in {WINDOW_DAYS} days"] * int(remapped[n]),
             *[f"{corrected:,.0f} corrected errors in a week, up from {usual:,.3g} a week"] * int(rising[n]),
         ]

@@ -1,6 +1,6 @@
 """Each host's share of each run, the same from a record as from the gate's history, and small enough to keep."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -128,6 +128,12 @@ def by_host(runs: Iterable[Run]) -> dict[str, list[Run]]:
     for run in sorted(runs, key=lambda run: run.start):
         hosts[run.host].append(run)
     return dict(hosts)
+
+
+def usual_size(gpus: Iterable[int]) -> int:
+    """The commonest number of GPUs, for a host that has shown none. 0 if none has."""
+    counts = Counter(filter(None, gpus))
+    return max(counts, key=counts.__getitem__, default=0)
 
 
 def result_of(runs: Sequence[Run]) -> Result:

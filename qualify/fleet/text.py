@@ -16,7 +16,7 @@ from qualify.report.wording import format_value, printable
 
 Lines = Iterator[str]
 
-_GOALS = {"met": "met", "missed": "missed", "undecided": "too close to call"}
+_GOALS = {"met": "met", "missed": "missed", "undecided": "the interval leaves it undecided"}
 
 
 def table(headings: str, rows: Iterable[Sequence[object]], most: int | None = None) -> Lines:

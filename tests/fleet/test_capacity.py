@@ -1,13 +1,16 @@
 """Capacity, the repair queue and goodput."""
 
 import random
+from contextlib import closing
 
 import pytest
 from pytest import approx
 
+from qualify.bench.postgres import Postgres, free_port
 from qualify.fleet.goodput import Job, best_interval_h, goodput, simulate
 from qualify.model.findings import Action
 from tests.support.fleets import Site, figures, finding, host_record, rack_record, refusal, save, trays
+from tests.support.service import serving, token_for
 
 
 @pytest.mark.parametrize(
@@ -119,3 +122,15 @@ def test_dropping_a_replica_beats_restarting_and_extremes_stay_finite():
     assert figures("goodput", "--whole-job", 0, "--stall", 0)["replica"]["best_interval_s"] is None
     assert figures("goodput", "--mtbi", 1, "--interval", "1d")["whole_job"]["goodput"] == 0
     assert best_interval_h(Job(1e12, 1, 1e-6, 0)) == approx(2e6**0.5)
+
+
+def test_a_gate_on_postgresql_gives_the_same_directly_and_through_its_service(need, monkeypatch):
+    with closing(Postgres(need("initdb"))) as server:
+        site, port = Site(server.new_database()), free_port()
+        site.qualify(0, *trays("r", 2))
+        site.fail(1, "r-tray02")
+        monkeypatch.setenv("QUALIFY_GATE_TOKEN", token_for(site.on(1), "reports", "reader"))
+        with serving(site.path, port):
+            for where in (site.path, f"http://127.0.0.1:{port}"):
+                assert [task["what"] for task in figures("repairs", "--gate", where)["queue"]] == ["reboot gpu1"]
+                assert figures("vendors", "--gate", where)["overall"]["passed"]["of"] == 2

@@ -7,6 +7,7 @@ import pytest
 from pytest import approx
 
 from qualify.fleet import estimates
+from qualify.fleet.outages import sounds_planned
 from qualify.model.findings import Action
 from tests.support.fleets import Site, command, figures, finding, host_record, rack_record, refusal, save, trays
 
@@ -35,6 +36,19 @@ def test_a_shared_cause_counts_once_and_planned_holds_not_at_all(write, tmp_path
     assert (found["planned_gpu_hours"], found["no_fault_found_gpu_hours"]) == (3 * 96, 48)
     assert (found["per_8000_gpus_day"], found["goal"]) == (approx(40), "met")
     assert '"cause","switch",1,' in (tmp_path / "out.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    ("text", "planned"),
+    [
+        ("the rollout hall2", True),
+        ("PDU maintenance", True),
+        ("unscheduled maintenance", False),
+        ("upgrade failed", False),
+    ],
+)
+def test_words_of_trouble_outweigh_words_of_a_plan(text, planned):
+    assert sounds_planned(text) is planned and sounds_planned(text, [text[:4].upper()])
 
 
 def test_a_period_takes_the_faults_that_start_in_it_and_the_downtime_that_falls_in_it(write):
