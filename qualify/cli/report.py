@@ -94,9 +94,8 @@ def report(
     refuse_to_overwrite("--out", out, [*paths, gate, assets])
     if host and (gate or expect):
         raise InputError("--host takes records alone; with --gate, use --expect")
-    runs = (
-        _runs_of(host, paths) if host else [] if gate or expect or len(paths) > 2 else [*map(files.read_record, paths)]
-    )
+    may_be_one_host = len(paths) <= 2 and not (gate or expect)
+    runs = _runs_of(host, paths) if host else [files.read_record(path) for path in paths if may_be_one_host]
     if host or len(runs) == 1 or are_comparable(runs):
         page = render_report(runs, title)
     else:
