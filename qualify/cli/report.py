@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 import click
 
 from qualify import files
+from qualify.cli.gate import host_ranges
 from qualify.model.errors import InputError
 
 if TYPE_CHECKING:
@@ -18,14 +19,12 @@ Command = TypeVar("Command", bound=Callable[..., object])
 _FROM_THE_ENVIRONMENT = "$QUALIFY_GATE"
 
 
-def _expand(_context: click.Context, _parameter: click.Parameter, ranges: Sequence[str]) -> list[str]:
-    from qualify.hostlist import expand_hosts
-
-    return list(dict.fromkeys(host for text in ranges for host in expand_hosts(text)))
-
-
 expect_option = click.option(
-    "--expect", metavar="HOSTS", multiple=True, callback=_expand, help="The hosts to show, tested or not. Repeatable."
+    "--expect",
+    metavar="HOSTS",
+    multiple=True,
+    callback=host_ranges,
+    help="The hosts to show, tested or not. Repeatable.",
 )
 assets_option = click.option(
     "--assets", metavar="FILE", type=click.Path(path_type=Path), help="A table of hosts' racks, manufacturers and lots."
