@@ -7,9 +7,9 @@ import pytest
 from click.testing import CliRunner
 
 from qualify.cli import cli
-from qualify.model.errors import InputError
 from qualify.gate.keeper import Gate
 from qualify.gate.store import Store
+from qualify.model.errors import InputError
 from qualify.model.record import RunRecord
 from tests.support.records import make_record
 
@@ -55,7 +55,11 @@ def host_record(host, at=0, *findings, readings=None, uuids=None, **fields):
         for n, value in enumerate(values)
     ]
     verdict = "fail" if any(each["severity"] == "fail" for each in findings) else fields.pop("verdict", "pass")
-    defaults = {"duration_s": 0, "profile": "gb300-nvl72", "checks": [{"name": "a", "outcome": "pass", "measurements": taken}]}
+    defaults = {
+        "duration_s": 0,
+        "profile": "gb300-nvl72",
+        "checks": [{"name": "a", "outcome": "pass", "measurements": taken}],
+    }
     uuids = uuids or [f"{host}-{n}" for n in range(4)]
     return make_record(day(at), verdict, host=host, uuids=uuids, findings=findings, **defaults | fields)
 
