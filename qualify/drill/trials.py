@@ -22,7 +22,7 @@ from qualify.rack.runner import run_rack
 from qualify.sim.host import SimHost
 
 _RACKS_OWN_CHECKS = "not every_host_passes"
-# These do nothing for the built-in checks, and take a fifth of a short run.
+# These take time, and do nothing for the built-in checks.
 _SPARED_PLUGINS = ("logging", "unraisableexception", "threadexception", "faulthandler", "warnings", "capture")
 _IN_MEMORY = "/dev/shm"  # a run waits for its journal to reach the disk
 
