@@ -125,7 +125,13 @@ def with_sources(command: Callable[..., int | None]) -> Callable[..., int | None
 
 @click.group()
 def fleet() -> None:
-    """A fleet's figures. A FILE is a record, a folder of them, an event file (CSV or JSON) or sacct's output."""
+    """A fleet's figures. A FILE is a record, a folder of them, an event file (CSV or JSON) or sacct's output.
+
+    \b
+    qualify fleet mtbi --gate gate.db --days 30
+    qualify fleet capacity --active-gpus 32768
+    qualify fleet repairs --gate gate.db
+    """
 
 
 @fleet.command()

@@ -79,6 +79,10 @@ def report(
     """Write one HTML page: of a host, a rack, two runs of one side by side, or a rollout or fleet.
 
     A RECORD may be a folder of them.
+
+    \b
+    qualify report before/ after/ --out repair.html
+    qualify report --gate gate.db --out fleet.html
     """
     from qualify.report.compare import are_comparable
     from qualify.report.html import render_report
@@ -125,7 +129,11 @@ def _runs_of(host: str, paths: Sequence[Path]) -> list["RunRecord"]:
 @click.option("--out", metavar="FILE", type=click.Path(path_type=Path), help="By default, standard output.")
 @click.option("--host", metavar="NAME", help="Only this host's runs, also from within a rack's record.")
 def export(records: Sequence[Path], form: str | None, table: str, out: Path | None, host: str | None) -> None:
-    """Write records as CSV that is safe in a spreadsheet, or one as OCP Test and Validation JSON."""
+    """Write records as CSV that is safe in a spreadsheet, or one as OCP Test and Validation JSON.
+
+    \b
+    qualify export runs/ --table findings --out findings.csv
+    """
     from qualify.report.records import record_paths
 
     paths = list(record_paths(records))

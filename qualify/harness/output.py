@@ -61,8 +61,11 @@ class Output:
     def save_report(self, record: RunRecord) -> None:
         from qualify.report.html import render_report  # here, so that prejob never loads Jinja
 
-        if self.problem is None:
-            self._write(REPORT, render_report([record]), False)
+        try:
+            if self.problem is None:
+                self._write(REPORT, render_report([record]), False)
+        except Exception as error:  # a fault in the page must not hide the verdict of hours of load
+            print_error(f"the report could not be made, and the record is whole: {error!r}")
 
     def save_junit(self, written: Path) -> None:
         if self.problem is None and written.is_file():

@@ -72,7 +72,7 @@ class Rollout:
         for host in hosts:
             self[host].tried, self[host].attempt = True, self[host].attempt or secrets.token_hex(4)
         self.journal.save(self.folder)
-        self.gate.quarantine(hosts, f"the rollout {self.folder.name}", self.ticket)
+        self.gate.quarantine(hosts, "a planned rollout", self.ticket)
         self.reconcile(hosts)
 
     def reconcile(self, hosts: Sequence[str]) -> None:
