@@ -14,7 +14,7 @@ HOST = "rack01-tray03"
 _RUN = f"run --simulate gb300-nvl72 --host {HOST}"
 _GATE = "gate --db gate.db"
 _RACK = "'rack01-tray[01-02,04-18]'"
-_RACK_FAULTS = "--inject switch-asic@switch4/asic1 --inject pump-failed@cdu/pump2"
+_RACK_FAULTS = "--replaced tray03/gpu2 --inject switch-asic@switch4/asic1 --inject pump-failed@cdu/pump2"
 
 # What is happening, the command, and the exit code that it must give.
 STORY = (
