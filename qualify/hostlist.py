@@ -19,7 +19,7 @@ def expand_hosts(text: str) -> list[str]:
         raise InputError(f"{text}: a range may name up to {MOST_HOSTS:,} hosts")
     try:
         return list(NodeSet(text, resolver=RESOLVER_NOGROUP))
-    except NodeSetException as error:
+    except (NodeSetException, ValueError) as error:
         raise InputError(f"{text!r} is not a host range: {error}") from error
 
 

@@ -36,6 +36,7 @@ def _lines() -> Iterator[str]:
     yield "\n## Finding codes\n\n| Code | Action | The part | What to do |\n|---|---|---|---|"
     for code, kind in sorted(CATALOGUE.items()):
         yield f"| `{code}` | {kind.action} | {kind.problem} | {kind.advice} |"
+    yield "| `nvlink-persistent` | reseat | was transient in several records | the gate gives this; reseat the tray |"
     yield "\n## Findings from logs\n\n| Code | Result | Action | Means |\n|---|---|---|---|"
     numbers: dict[xid_policy.Rule, list[str]] = {}
     for number, rule in sorted(xid_policy.RULES.items()):

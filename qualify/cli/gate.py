@@ -83,7 +83,13 @@ class _Group(click.Group):
 )
 @click.pass_context
 def gate(context: click.Context, db: str | None) -> None:
-    """Quarantine hosts, and release those that have qualified. HOSTS may be a range: rack01-tray[01-18]."""
+    """Quarantine hosts, and release those that have qualified. HOSTS may be a range: rack01-tray[01-18].
+
+    \b
+    qualify gate --db gate.db init
+    qualify gate --db gate.db submit results/ --release
+    qualify gate --db gate.db status 'rack01-tray[01-18]'
+    """
     context.obj = db
 
 

@@ -26,6 +26,9 @@ def hook(which: str, environment: Path | None) -> int:
 
     Exits 0 whatever goes wrong, and alerts. Only a prolog whose GPUs failed, on a host that is drained for it, prints
     `stop` and exits 1.
+
+    \b
+    qualify hook health
     """
     from qualify.gate.outpost import Outpost
     from qualify.watch import hooks

@@ -29,7 +29,11 @@ from qualify.model.times import parse_duration
     help="Where dev/kmsg, proc and var/log are, in a container that has the host's elsewhere.",
 )
 def watch(environment: Path | None, root: Path, **given: str | None) -> None:
-    """Watch this host's GPUs beside its jobs, and tell the gate of a fatal event at once. Runs until it is stopped."""
+    """Watch this host's GPUs beside its jobs, and tell the gate of a fatal event at once. Runs until it is stopped.
+
+    \b
+    qualify watch --gate https://gate.example:8443 --patrol 6h
+    """
     from qualify.gate.outpost import Outpost
     from qualify.profiles import load_profile
     from qualify.watch.loop import Watch

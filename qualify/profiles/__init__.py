@@ -1,5 +1,6 @@
 """The built-in profiles, a site's own, and which one a host matches."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache
@@ -57,7 +58,7 @@ def _builtin(name: str) -> Profile:
 
 def _locate(name_or_file: str, folder: Path) -> Path:
     path = folder / name_or_file
-    if not path.is_file():
+    if not os.path.isfile(path):  # noqa: PTH113, as pathlib raises for a name that is too long
         raise InputError(f"no profile {name_or_file!r}: give a YAML file or one of {', '.join(PLATFORMS)}")
     return path
 

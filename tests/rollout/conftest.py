@@ -8,11 +8,14 @@ import sys
 
 import pytest
 
+from qualify.rollout.steps import take_step
 from tests.support.bmc import authority, serve
 from tests.support.commands import ROOT, execute, qualify
+from tests.support.rollouts import plain_defaults
+from tests.support.slurm import slurm
 from tests.support.sshd import ssh_options
 
-__all__ = ["authority", "serve", "ssh_options"]
+__all__ = ["authority", "serve", "slurm", "ssh_options"]
 
 
 class Hall:
@@ -68,6 +71,16 @@ class Hall:
 
     def outcomes(self, rollout):
         return {host: own["outcome"] for host, own in self.summary(rollout)["hosts"].items()}
+
+    def variables_of(self, rack):
+        """As Ansible would gather them, for taking the controller's steps without it."""
+        given = self.variables | self.racks[rack]["vars"] | {"qualify_domain": rack}
+        return plain_defaults() | {name: value for name, value in given.items() if name.startswith("qualify_")}
+
+    def plan(self, playbook, variables, change=None, looks=None):
+        given = {"playbook": playbook, "variables": variables, "change": change or {}, "check": False}
+        answers = {host: {"stdout": text} for host, text in (looks or {}).items()}
+        return take_step("plan", given | {"others": [], "their_domains": [], "their_racks": [], "answers": answers})
 
     def _call(self, name, options, variables):
         inventory = self.folder / "hosts.json"

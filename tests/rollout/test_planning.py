@@ -4,7 +4,6 @@ import re
 from itertools import product
 
 import pytest
-import yaml
 
 from qualify.model.errors import InputError
 from qualify.rollout import job
@@ -12,13 +11,11 @@ from qualify.rollout.inventory import read_inventory
 from qualify.rollout.journal import Entry, Journal
 from qualify.rollout.rollout import Rollout
 from qualify.rollout.waves import waves_of
-from tests.support.commands import ROOT
-
-DEFAULTS = yaml.safe_load((ROOT / "ansible/roles/qualify/defaults/main.yml").read_text())
+from tests.support.rollouts import plain_defaults
 
 
 def inventory(racks=2, change=lambda rack, tray: {}, **given):
-    plain = {name: "" if "{" in str(value) and value else value for name, value in DEFAULTS.items()} | {"ssh": {}}
+    plain = plain_defaults()
     variables = {}
     for rack, tray in product(range(1, racks + 1), range(1, 19)):
         own = {"rack": f"r{rack}", "domain": f"r{rack}", "tray": tray, "profile": "gb300-nvl72"}

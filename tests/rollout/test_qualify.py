@@ -1,12 +1,14 @@
 """The playbooks `qualify`, `requalify` and `remediate`."""
 
 import gzip
+import json
 import os
 import signal
 from pathlib import Path
 
+from qualify.rollout.steps import take_step
 from qualify.sysfs import read_file
-from tests.support.commands import simulate
+from tests.support.commands import execute, qualify, simulate
 from tests.support.servers import descendants
 from tests.support.standin import wait_until
 
@@ -97,3 +99,18 @@ def test_a_reset_is_tried_once_with_the_evidence_saved_and_a_replacement_is_left
     assert [gzip.decompress(path.read_bytes()) for path in hall.folder.glob("results/*/bug-reports/*")] == [
         b"evidence\n"
     ]
+
+
+def test_a_wave_is_drained_in_slurm_and_resumed_once_it_has_passed(hall, slurm, monkeypatch):
+    def drained():
+        return execute("sinfo", "--noheader", "--states=drain", "--format=%N").stdout.strip()
+
+    monkeypatch.setenv("SLURM_CONF", str(slurm))
+    hall.rack(
+        "r1", "tray01", qualify_scheduler="slurm", qualify_busy_command="squeue --noheader --all --nodelist=tray01"
+    )
+    plan = hall.plan("qualify", {"tray01": hall.variables_of("r1")})
+    (own,) = take_step("begin", plan | {"answers": {}})["jobs"].values()
+    assert (drained(), qualify("rollout", "start", input=json.dumps(own)).stdout) == ("tray01", "started\n")
+    take_step("conclude", plan | {"answers": {"tray01": {"stdout": qualify("rollout", "wait", own["folder"]).stdout}}})
+    assert (drained(), hall.states()) == ("", {"tray01": "released"})

@@ -5,14 +5,12 @@ import json
 import shutil
 
 import pytest
-import yaml
 
 from qualify.rollout.look import look
 from qualify.rollout.steps import take_step
 from qualify.sim.host import SimHost
 from qualify.sim.rack import SimRack
 from tests.support.bmc import PASSWORD
-from tests.support.commands import ROOT
 
 IMAGES = {
     "bmc": ({"FW_BMC_0": "25.10.1"}, "bmc-reset"),
@@ -95,15 +93,10 @@ def test_check_mode_changes_nothing_and_an_image_with_another_checksum_is_refuse
 
 def drain_and_update(hall, states):
     """The controller's steps without Ansible, for the first rack with these hosts, up to where they are read again."""
-    defaults = yaml.safe_load((ROOT / "ansible/roles/qualify/defaults/main.yml").read_text())
-    own = {name: "" if value and "{" in str(value) else value for name, value in defaults.items()}
-    own |= {name: value for name, value in (hall.variables | hall.racks["r1"]["vars"]).items() if name in defaults}
-    own |= {"qualify_domain": "r1", "ssh": {}}
+    own = hall.variables_of("r1")
     variables = {host: own | {"qualify_bmc": own["qualify_bmc"] * (host == "r1-a")} for host in states}
     seen = {host: look({"simulate": "gb300-nvl72", "host": host}).model_dump_json() for host in states}
-    given = {"playbook": "firmware", "variables": variables, "others": [], "their_domains": [], "their_racks": []}
-    given |= {"change": {"bundle": "", "task_s": 30, "restart_s": 30}, "check": False}
-    plan = take_step("plan", given | {"answers": {host: {"stdout": text} for host, text in seen.items()}})
+    plan = hall.plan("firmware", variables, {"bundle": "", "task_s": 30, "restart_s": 30}, seen)
     take_step("begin", plan | {"answers": {}})
     answers = {host: {"stdout": json.dumps({"state": state})} for host, state in states.items()}
     return take_step("drained", plan | {"answers": answers})["jobs"]
@@ -146,6 +139,7 @@ def test_a_driver_stays_where_it_works_and_a_slower_canary_stops_the_roll(hall, 
     for rack, version in (("r1", "580.200.01"), ("r2", "580.1")):
         hall.rack(rack, f"{rack}-a", driver_install_command=f"echo {version}:{speed} > {hall.folder}/driver-{rack}")
     options = {"driver_rollback_command": f"rm {hall.folder}/driver-{{{{ qualify_rack }}}}", "driver_reboot": False}
+    hall.variables["driver_services"] = []
     assert hall.play("driver", driver_version="580.200.01", driver_speed_plan="prejob", **options).status == 2
     assert list(hall.outcomes("driver-*").values()) == outcomes
     assert [path.name for path in hall.folder.glob("driver-*")] == ["driver-r1"] * (outcomes[0] == "released")

@@ -9,6 +9,8 @@ driver_package_pattern: ^(lib)?nvidia-(?!container|docker)|^kmod-nvidia|^cuda-dr
 driver_install_command: ""
 driver_rollback_command: ""
 driver_reboot: true
+# Stopped for the installation, where they run.
+driver_services: [gpu-qualify-watch]
 # A canary that is this much slower than it was, by this plan, is rolled back and stops the rollout.
 driver_slower: 0.03
 driver_speed_plan: health

@@ -4,6 +4,14 @@
   become: "{{ qualify_become }}"
   ignore_unreachable: true
   block:
+    - name: Stop what holds the driver open
+      ansible.builtin.systemd_service:
+        name: "{{ item }}"
+        state: stopped
+      loop: "{{ driver_services }}"
+      register: _driver_stopped
+      failed_when: false
+
     - name: Run the site's command  # noqa: command-instead-of-shell
       ansible.builtin.shell: "{{ _driver_command }}"
       register: _driver_ran
@@ -22,6 +30,12 @@
       ansible.builtin.reboot:
         reboot_timeout: "{{ qualify_reconnect_s }}"
       when: driver_reboot | bool
+
+    - name: Start again what was stopped
+      ansible.builtin.systemd_service:
+        name: "{{ item }}"
+        state: started
+      loop: "{{ _driver_stopped.results | default([]) | select('changed') | map(attribute='item') }}"
 
     - name: Say whether it was done
       ansible.builtin.set_fact:
