@@ -55,7 +55,7 @@ class Driver:
             if record and record.worst_verdict.exit_code:
                 entry.end("failed" if record.verdict == "fail" else "incomplete", f"before the update: {_why(record)}")
                 continue
-            if record:
+            if record and not entry.touched:
                 entry.speeds, entry.earlier_packages = _speeds(record), [*map(_pinned, packages[host])]
             entry.touched = True
             ready.append(host)

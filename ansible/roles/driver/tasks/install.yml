@@ -4,6 +4,12 @@
   become: "{{ qualify_become }}"
   ignore_unreachable: true
   block:
+    - name: Refuse to install nothing
+      ansible.builtin.assert:
+        that: _driver_command | length > 0 or _driver_packages | default([], true) | length > 0
+        fail_msg: No earlier package matched driver_package_pattern.
+        quiet: true
+
     - name: Stop what holds the driver open
       ansible.builtin.systemd_service:
         name: "{{ item }}"
