@@ -58,7 +58,8 @@ bench: $(call needs,base $(if $(DRIVER_CUDA),$(CUDA_EXTRA)))
 	$(call install,--editable '.$(if $(filter base,$*),,[$(subst +,$(comma),$*)])')
 	@touch $@ $(call needs,base $(subst +, ,$*))
 
-# After a change to the record's model. A test fails until this has been run.
-.PHONY: schema
-schema: $(call needs,base)
+# After a change to the record's model, a check or a finding. A test fails until this has been run.
+.PHONY: generated
+generated: $(call needs,base)
 	$(PY) -c 'from qualify.model.record import json_schema; print(json_schema())' > qualify/model/record.schema.json
+	$(PY) -m qualify reference > docs/reference.md

@@ -41,7 +41,7 @@ def test_the_example_profile_and_check_work_together(write):
 
 
 def test_the_reference_is_current():
-    assert page("reference.md") == reference(), "run `qualify reference > docs/reference.md`"
+    assert page("reference.md") == reference(), "run `make generated`"
     assert "`xid-` 79 | fail | reboot" in reference() and "`results_survive_thermal_cycling` | `burn-in`" in reference()
 
 

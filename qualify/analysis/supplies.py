@@ -1,5 +1,6 @@
 """What supplies, meters and the coolant showed over a run: sag, sharing, the draw, and the heat carried away."""
 
+from array import array
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean, median
@@ -13,6 +14,7 @@ EVERY_S = 2.0
 _KJ_PER_L_K = 3.9  # water with a quarter of propylene glycol, for a loop that does not say
 _LEAST_STEP = 1.3
 _LEAST_SAMPLES = 3
+_MOST_ROUNDS = 512
 
 
 class Strain(NamedTuple):
@@ -31,13 +33,17 @@ class Minute(NamedTuple):
 
 
 class Trend:
-    """Keeps a round of readings every two seconds, at most. Supplies are grouped by their shelf or host."""
+    """Takes a round of readings every two seconds, at most. Supplies are grouped by their shelf or host.
+
+    Of their rounds, every other one is dropped whenever there are too many.
+    """
 
     def __init__(self) -> None:
         self._rounds: dict[str, list[dict[str, tuple[float, float | None, float | None]]]] = defaultdict(list)
-        self._draws: dict[int, list[float]] = defaultdict(list)
-        self._gpus: dict[int, list[float]] = defaultdict(list)
-        self.loops: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+        self._draws: dict[int, array[float]] = defaultdict(_floats)
+        self._gpus: dict[int, array[float]] = defaultdict(_floats)
+        self.loops: dict[str, dict[str, array[float]]] = defaultdict(lambda: defaultdict(_floats))
+        self._count, self._stride = 0, 1
         self.of_a_rack = False
         self._last_s = -EVERY_S
 
@@ -51,8 +57,13 @@ class Trend:
                 rounds[part.rpartition("/")[0] or HOST][part] = delivered, own.get("output_v"), own.get("output_w")
             elif is_cooling_unit(part):
                 self.add_loop(part, dict(own))
-        for owner, supplies in rounds.items():
+        for owner, supplies in rounds.items() if self._count % self._stride == 0 else ():
             self._rounds[owner].append(supplies)
+        self._count += 1
+        if self._count == _MOST_ROUNDS * self._stride:
+            self._stride *= 2
+            for kept in self._rounds.values():
+                del kept[1::2]
         self.of_a_rack |= (rack_w := known(gauges.rack_w)) is not None
         if (draw_w := rack_w if self.of_a_rack else gauges.values.get(HOST, {}).get("power_w")) is not None:
             self._draws[int(at_s // 60)].append(draw_w)
@@ -114,6 +125,10 @@ class Trend:
     @property
     def peak_gpus_w(self) -> float:
         return max(_seventieth(minute) for minute in self._gpus.values())
+
+
+def _floats() -> "array[float]":
+    return array("d")
 
 
 def _seventieth(values: Sequence[float]) -> float:

@@ -159,6 +159,7 @@ def share_of(rack: RunRecord, tray: Tray) -> RunRecord:
         own = rack.model_copy(update={**nothing, "driver": None, "unfinished": None, "whole": False})
     changes = {
         "host": tray.host,
+        "source": own.source if rack.source is Source.LIVE else rack.source,
         "verdict": verdict,
         "findings": tuple(findings),
         "started_at": rack.started_at,

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -124,9 +125,8 @@ def test_simulated_bmcs_can_be_served_for_a_run_to_read():
         (("--inject", "pump-failed@tray01/gpu0"), "cdu/pump2"),
         (("--hosts", "t[1-2]", "--bmc", "https://127.0.0.1"), "{host}"),
         (("--hosts", "t[1-2]", "--bmc", "t3=https://127.0.0.1"), "neither one of the hosts"),
-        (("--steps-at", "2099-01-01T00:00Z"), "--rack-budget"),
+        (("--steps-at", (datetime.now(UTC) + timedelta(hours=2)).isoformat()), "--rack-budget"),
     ],
-    ids=str,
 )
 def test_a_bad_option_is_one_message(options, words):
     assert simulate_rack(*options).is_refusal(words)

@@ -24,7 +24,7 @@ PYTEST = (sys.executable, "-m", "pytest", "-p", "no:cacheprovider")
 def test_the_published_schema_is_current_and_records_fit_it(write):
     with open(qualify("path", "schema").stdout.strip()) as file:  # noqa: PTH123
         schema = json.load(file)
-    assert schema == json.loads(json_schema()), "run `make schema`"
+    assert schema == json.loads(json_schema()), "run `make generated`"
     for result in (simulate("--inject", "hbm-address-alias@gpu2"), replay(write("smi.xml", smi_xml(7)))):
         jsonschema.validate(result.json, schema)
         assert re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z", result.json["started_at"])
