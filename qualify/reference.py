@@ -25,7 +25,7 @@ def reference() -> str:
 
 
 def _lines() -> Iterator[str]:
-    yield "# Reference\n\nGenerated from the code by `make generated`. [Checks](checks.md) says when each finding is given."
+    yield "# Reference\n\nFrom the code, by `make generated`. [Checks](checks.md) says when each finding is given."
     for folder, title in _FOLDERS.items():
         yield f"\n## {title}\n\n| Check | From the plan | Holds that |\n|---|---|---|"
         for path in sorted((bundled("checks") / folder).glob("test_*.py")):

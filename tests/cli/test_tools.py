@@ -15,7 +15,8 @@ def test_the_demo_tells_the_whole_story_and_runs_prejob_where_there_is_a_gpu(sta
     report = Path(result.stdout.splitlines()[-1].removeprefix("Report: "))
     history = qualify("gate", "--db", report.with_name("gate.db"), "history", "rack01-tray03", "--json").json
     assert (result.status, report.is_file()) == (0, True)
-    assert [event["kind"] for event in history] == ["record", "repair", "change", "record", "release"]
+    assert [event["kind"] for event in history] == ["record", "repair", "change", "record", "release", "record"]
+    assert "switch4/asic1" in history[-1]["reason"] and "switch4/asic1" in report.with_name("rack.html").read_text()
     assert "FAIL  gpu2  replace" in result.stdout and "not released" in result.stderr
     assert json.loads((report.parent / "prejob/record.json").read_text())["source"] == "live"
 

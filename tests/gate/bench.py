@@ -14,7 +14,7 @@ class Bench:
 
     def __init__(self, path, drill=False):
         self.now = datetime(2026, 6, 1, tzinfo=UTC)
-        self.gate = Gate(Store(str(path), create_drill=drill), "ann", lambda: self.now)
+        self.gate = Gate(Store(str(path), create_drill=drill), "oncall", lambda: self.now)
 
     def tick(self, elapsed=timedelta(minutes=1)):
         self.now += elapsed

@@ -81,7 +81,7 @@ def test_admission_is_recorded_and_takes_no_host_that_failed_or_is_held(bench):
     bench.gate.quarantine(["h2"], "noise")
     bench.gate.retire(["h3"], "sold")
     assert [answer.refused for answer in bench.gate.admit(FLEET[:4], "adoption")] == [False, True, True, True]
-    assert bench.gate.status(["h0"])[0].reason == "admitted by ann: adoption"
+    assert bench.gate.status(["h0"])[0].reason == "admitted by oncall: adoption"
 
 
 def test_alerts_wait_for_a_webhook_that_is_down_and_go_once(fleet, webhook):

@@ -56,7 +56,7 @@ def test_exit_codes_follow_the_hosts_state(gate, saved):
 
 def test_a_range_is_held_with_who_when_and_why(db, gate):
     reason = "'); DROP TABLE events; -- \x1b[2J"
-    environment = {**os.environ, "QUALIFY_GATE": str(db), "SUDO_USER": "ann"}
+    environment = {**os.environ, "QUALIFY_GATE": str(db), "SUDO_USER": "oncall"}
     qualify("gate", "quarantine", "rack01-tray[08-10]", "--reason", reason, "--ticket", "HW-7", env=environment)
     assert [
         (entry["host"], entry["state"], entry["waiting_for"], entry["reason"])
@@ -65,7 +65,7 @@ def test_a_range_is_held_with_who_when_and_why(db, gate):
     (event,) = gate("history", "rack01-tray09", "--json").json
     assert (event["kind"], event["by"].partition("@")[0], event["reason"], event["ticket"]) == (
         "hold",
-        "ann",
+        "oncall",
         reason,
         "HW-7",
     )
@@ -107,7 +107,7 @@ def test_the_commands_for_the_breaker_and_for_a_gpu(gate, saved, write):
 
 
 def test_a_database_that_is_away_is_exit_3_and_its_password_is_not_shown(closed_port):
-    result = qualify("gate", "--db", f"postgresql://ann:secret@127.0.0.1:{closed_port}/gate", "status")
+    result = qualify("gate", "--db", f"postgresql://oncall:secret@127.0.0.1:{closed_port}/gate", "status")
     assert (result.status, "secret" in result.stderr, len(result.stderr.splitlines())) == (3, False, 1)
 
 
@@ -183,7 +183,7 @@ def test_a_store_of_the_first_version_keeps_its_states_its_records_and_its_conde
     """Its events have only the fields that there were."""
     path, record = tmp_path / "old.db", make_record(datetime.now(UTC) - timedelta(hours=5), "fail", action="replace")
     kept = {*list(Evidence.model_fields)[:14]}
-    failed = {"host": HOST, "at": record.started_at.isoformat(), "by": "ann", "kind": "record"}
+    failed = {"host": HOST, "at": record.started_at.isoformat(), "by": "oncall", "kind": "record"}
     failed |= {"reason": "live burn-in run: fail: sdc on gpu1/sm5 (replace)"}
     failed |= {"evidence": evidence_of(record).model_dump(mode="json", include=kept)}
     released = failed | {"host": "other", "kind": "override", "state": "released", "evidence": None}
@@ -214,7 +214,7 @@ def test_a_store_from_a_newer_version_is_refused(db, gate):
 
 def test_the_database_itself_keeps_the_history_append_only(where):
     with closing(store.Store(where, create_drill=False)) as made:
-        keeper = Gate(made, "ann")
+        keeper = Gate(made, "oncall")
         keeper.submit([make_record(datetime.now(UTC))])
         keeper.reset_breaker("for a line in the log")
         statements = [f"DELETE FROM {table}" for table in ("events", "records", "part_events", "notices")]
@@ -236,7 +236,7 @@ def test_concurrent_writers_lose_nothing_and_double_nothing(where, saved):
 
 def test_a_locked_store_is_unreachable_and_no_refusal(db):
 
-    gate = Gate(store.Store(str(db), wait_s=0.05), "ann")
+    gate = Gate(store.Store(str(db), wait_s=0.05), "oncall")
     with closing(sqlite3.connect(db)) as other, pytest.raises(UnreachableError, match="locked"):
         other.execute("BEGIN IMMEDIATE")
         gate.release([HOST])

@@ -85,8 +85,8 @@ def cluster(need, tmp_path_factory):
     authority.cert_pem.write_to_path(folder / "ca.pem")
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(folder / "server.pem")
     authority.issue_cert(
-        "ann.test", common_name="ann", organization_name="system:masters"
-    ).private_key_and_cert_chain_pem.write_to_path(folder / "ann.pem")
+        "oncall.test", common_name="oncall", organization_name="system:masters"
+    ).private_key_and_cert_chain_pem.write_to_path(folder / "oncall.pem")
     subprocess.run([need("openssl"), "genrsa", "-out", folder / "sa.key", "2048"], check=True, capture_output=True)
     (folder / "tokens.csv").write_text(f"{token},admin,1,system:masters\n")
     store, peer = (f"http://127.0.0.1:{each}" for each in (store, peer))
@@ -205,7 +205,7 @@ def test_credentials_come_from_a_certificate_a_program_or_the_pod(cluster, write
     write("pod/ca.crt", (cluster.folder / "ca.pem").read_text())
     monkeypatch.setattr(kubeconfig, "_SERVICE_ACCOUNT", write("pod/token", token).parent)
     in_a_pod = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": cluster.server.rpartition(":")[2]}
-    users = ({"client-certificate": "ann.pem", "client-key": "ann.pem"}, {"exec": plugin})
+    users = ({"client-certificate": "oncall.pem", "client-key": "oncall.pem"}, {"exec": plugin})
     for settings in (*map(cluster.kubeconfig, users), in_a_pod):
         with closing(open_scheduler("kubernetes", settings)) as scheduler:
             assert [node.name for node in scheduler.nodes("listed")] == ["listed"]

@@ -123,7 +123,7 @@ def test_a_waiver_lowers_its_finding_visibly_and_until_its_date(bench):
     bench.submit(bench.run("fail", **narrow), release=True)
     assert (bench.state, "with pcie-width waived" in bench.status.reason) == ("released", True)
     assert "run: warn; waived: pcie-width on gpu1" in bench.gate.history(HOST)[1].reason
-    assert [waiver.by for waiver in bench.status.waivers] == ["ann"]
+    assert [waiver.by for waiver in bench.status.waivers] == ["oncall"]
     bench.hold()
     bench.submit(bench.run("fail", **narrow))
     bench.tick(DAY)

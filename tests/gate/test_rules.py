@@ -237,5 +237,5 @@ def test_only_an_override_leaves_retirement_and_it_stays_in_sight(bench):
     assert "retired" in bench.release() and bench.state == "retired"
     bench.gate.override([HOST], "dried out")
     last = bench.gate.history(HOST)[-1]
-    assert (bench.state, bench.status.reason) == ("released", "override by ann: dried out")
-    assert (last.kind, last.by, last.at, last.state) == ("override", "ann", bench.now, "released")
+    assert (bench.state, bench.status.reason) == ("released", "override by oncall: dried out")
+    assert (last.kind, last.by, last.at, last.state) == ("override", "oncall", bench.now, "released")

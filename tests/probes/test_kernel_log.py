@@ -63,7 +63,7 @@ def test_an_xid_is_found_whatever_surrounds_it(line):
 
 
 def test_another_program_that_quotes_an_xid_is_not_the_kernel():
-    assert not list(parse_events([f"Mar  2 10:15:01 tray07 sudo[81]: ann : COMMAND=/bin/grep '{XID}'"]))
+    assert not list(parse_events([f"Mar  2 10:15:01 tray07 sudo[81]: oncall : COMMAND=/bin/grep '{XID}'"]))
 
 
 def test_an_xid_that_is_cut_off_is_neither_dropped_nor_misread():
