@@ -94,6 +94,8 @@ def reconcile(
         click.echo("The policy has `enforce: false`, so nothing is changed.", err=True)
     if not period_s:
         _tell(steps := one_pass(), as_json)
+        if not steps and not as_json:
+            click.echo(f"{scheduler} is in line with the gate.", err=True)
         return 3 if any(step.problem for step in steps) else int(any(step.action == "spare" for step in steps))
     told: set[Step] = set()
     while True:

@@ -63,6 +63,7 @@ class Journal(BaseModel):
     format_version: Literal[1] = 1
     hosts: dict[str, Entry] = Field(default_factory=dict)
     canary: str | None = None
+    canary_hosts: list[str] = Field(default_factory=list)
     stopped: str | None = None
     rack_attempts: dict[str, str] = Field(default_factory=dict)
     needs: dict[str, Need] = Field(default_factory=dict)

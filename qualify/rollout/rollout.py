@@ -4,6 +4,7 @@ import secrets
 import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -54,12 +55,21 @@ class Rollout:
     def statuses(self, hosts: Sequence[str]) -> dict[str, Status]:
         return {status.host: status for status in self.gate.status(hosts)} if hosts else {}
 
+    def choose_canary(self, due: Sequence[str]) -> None:
+        """One that has been tried stays, also under a limit that leaves it out. Another hall gets its own."""
+        inventory, journal = self.inventory, self.journal
+        known = journal.canary in inventory.members or journal.canary in inventory.others
+        if not (known and any(self[host].tried for host in journal.canary_hosts)):
+            journal.canary = inventory.settings.canary if inventory.settings.canary in due else next(iter(due), None)
+            journal.canary_hosts = [host.name for host in inventory.members.get(journal.canary or "", ())]
+
     def reason_to_stop(self, wave: Sequence[str]) -> str | None:
         settings, canary = self.inventory.settings, self.journal.canary
-        tried = {name: own for name, own in self.journal.hosts.items() if own.tried and own.outcome != "due"}
+        hall = {*self.inventory.hosts, *chain.from_iterable(self.inventory.others.values())}
+        tried = {n: own for n, own in self.journal.hosts.items() if n in hall and own.tried and own.outcome != "due"}
         bad = [name for name, own in tried.items() if own.outcome not in HARMLESS]
-        if canary in self.inventory.members and canary not in self.by_domain(wave) and not settings.accept_canary:
-            own = {host.name: self[host.name] for host in self.inventory.members[canary or ""]}
+        if canary and canary not in self.by_domain(wave) and not settings.accept_canary:
+            own = {host: self[host] for host in self.journal.canary_hosts}
             if harmed := [name for name in bad if name in own and own[name].touched]:
                 return f"the canary {canary} failed: {harmed[0]}: {own[harmed[0]].detail}"
             if not any(each.outcome in ("released", "held") for each in own.values()):

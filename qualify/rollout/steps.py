@@ -74,10 +74,8 @@ def _plan(inventory: Inventory, looks: Mapping[str, Any] | None, *, check: bool)
         play.choose(rollout.statuses(list(inventory.hosts)), {h: _answer(Look, each) for h, each in looks.items()})
         due = {name: rollout.due(host.name for host in members) for name, members in inventory.members.items()}
         domains, journal.stopped = [name for name, hosts in due.items() if hosts], None
-        if play.has_a_canary and not (journal.canary and any(entry.tried for entry in journal.hosts.values())):
-            journal.canary = (
-                inventory.settings.canary if inventory.settings.canary in domains else next(iter(domains), None)
-            )
+        if play.has_a_canary:
+            rollout.choose_canary(domains)
         waves = waves_of(inventory, domains, journal.canary)
         lines = [
             f"Wave {n}{' (canary)' * (wave == [journal.canary])}: {', '.join(wave)}" for n, wave in enumerate(waves, 1)

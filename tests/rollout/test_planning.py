@@ -74,8 +74,19 @@ def test_the_rollout_stops_past_its_threshold(tmp_path, failed, stops):
     done |= {
         f"r2-t{tray + 1}": Entry(tried=True, outcome=("failed", "unreachable")[tray % 2]) for tray in range(failed)
     }
-    reason = Rollout(hall, Journal(hosts=done, canary="r1"), None, tmp_path).reason_to_stop(["r3-t1"])
+    reason = Rollout(hall, Journal(hosts=done, canary="r1", canary_hosts=["r1-t1"]), None, tmp_path).reason_to_stop(
+        ["r3-t1"]
+    )
     assert reason == ("4 of 36 hosts did not pass, which is over the threshold" if stops else None)
+
+
+def test_a_limit_does_not_get_round_a_failed_canary_and_another_hall_gets_its_own(tmp_path):
+    failed = {"r0-t1": Entry(tried=True, touched=True, outcome="not-updated")}
+    limited = inventory().model_copy(update={"others": {"r0": ("r0-t1",)}})
+    for hall, canary, stops in ((limited, "r0", True), (inventory(), "r1", False)):
+        rollout = Rollout(hall, Journal(hosts=failed, canary="r0", canary_hosts=["r0-t1"]), None, tmp_path)
+        rollout.choose_canary(["r1", "r2"])
+        assert (rollout.journal.canary, rollout.reason_to_stop(["r1-t1"]) is not None) == (canary, stops)
 
 
 @pytest.mark.parametrize("busy", ["echo 4711", "exit 1"])

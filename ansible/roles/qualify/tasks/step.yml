@@ -14,7 +14,14 @@
   delegate_to: localhost
   become: false
   run_once: true
-  any_errors_fatal: true
   check_mode: false
   register: _qualify_said
   changed_when: _qualify_step not in ['vouch', 'plan', 'files', 'finish']
+  failed_when: false
+
+- name: Stop, with the controller's own words  # noqa: run-once[task]
+  ansible.builtin.fail:
+    msg: "{{ _qualify_said.stderr | default('') or _qualify_said.msg }}"
+  run_once: true
+  any_errors_fatal: true
+  when: _qualify_said.rc | default(1) != 0
