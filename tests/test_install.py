@@ -3,7 +3,9 @@
 import os
 import shutil
 import sys
+import sysconfig
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -38,6 +40,9 @@ def test_installed_from_a_wheel_and_from_a_git_url(tmp_path, need):
     assert {name.partition("/")[0] for name in names if ".dist-info/" not in name} == {"qualify"}
     assert {"qualify/load/kernels/scrub.cu", "qualify/model/record.schema.json"} <= set(names)
 
+    ours = Path(sysconfig.get_path("purelib"))
+    for large in (path for name in ("numpy", "pandas", "scipy") for path in ours.glob(f"{name}*")):
+        (venv.parent / ours.relative_to(sys.prefix) / large.name).symlink_to(large)  # unpacking them takes the longest
     succeed(venv / "pip", "install", "--quiet", "--no-compile", wheel)
     checks = succeed(venv / "qualify", "path", "checks", cwd=elsewhere)
     assert checks.startswith(str(venv.parent))
@@ -51,5 +56,5 @@ def test_installed_from_a_wheel_and_from_a_git_url(tmp_path, need):
     identity = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")
     for step in (("init",), ("add", "."), (*identity, "commit", "--message", "test")):
         succeed(git, *step, cwd=source)
-    succeed(venv / "pip", "install", "--quiet", f"git+{source.as_uri()}")
+    succeed(venv / "pip", "install", "--quiet", "--no-compile", f"git+{source.as_uri()}")
     assert works(venv / "qualify", "run", cwd=elsewhere)

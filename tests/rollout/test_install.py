@@ -25,9 +25,10 @@ def test_a_host_without_internet_gets_all_that_it_needs_and_a_second_run_changes
     for entry in ours.iterdir():
         if "gpu_qualify" not in entry.name:
             (prefix / ours.relative_to(sys.prefix) / entry.name).symlink_to(entry)
-    write("opt/bin/pip", f'#!/bin/sh\necho "$@" >> {tmp_path}/pip.log\nexec {prefix}/bin/python -m pip "$@"\n').chmod(
-        0o755
-    )
+    write(
+        "opt/bin/pip",
+        f'#!/bin/sh\necho "$@" >> {tmp_path}/pip.log\nexec {prefix}/bin/python -m pip "$@" --no-compile\n',
+    ).chmod(0o755)
     hall.rack("r1", "r1-a")
     hall.racks["r1"]["vars"]["qualify_program"] = str(prefix / "bin/qualify")
     extra = "cuda12" if list(ours.glob("cupy_cuda12x*")) else "cuda13"
