@@ -7,10 +7,9 @@ from qualify.analysis.busy import other_users
 from qualify.analysis.xid_policy import recovery_action
 from qualify.harness import AFTER, BEFORE, FAIL, INFO, WARN, when
 from qualify.harness.types import Gpu, Host, Limits, Measure, Ratings, Sheet
-from qualify.load.safety import FAULT_CODES
 from qualify.model.parts import pci_part
 from qualify.model.profile import Limit
-from qualify.model.readings import Missing, known
+from qualify.model.readings import FAULT_CODES, Missing, known
 
 
 @when(BEFORE, AFTER)

@@ -10,6 +10,7 @@ from qualify.model.record import LinkReport, LinkState
 Counters = Mapping[str, Sequence[Link]]
 
 MOST_ROUNDS = 3
+LONGEST_AGAIN_S = 120  # of a round that only asks whether a link's errors return
 _IDLE_BYTES = 2**16  # what a link's own housekeeping may count
 
 

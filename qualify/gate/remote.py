@@ -1,6 +1,5 @@
 """The gate behind `gate serve`, with the methods of `keeper.Gate`."""
 
-import ipaddress
 import ssl
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ import httpx
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
+from qualify.addresses import is_loopback
 from qualify.files import read_text
 from qualify.gate import this_user
 from qualify.gate.answers import Answer, Part, Seat, Status, Terms
@@ -27,13 +27,6 @@ from qualify.model.record import RunRecord
 T = TypeVar("T")
 
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)  # one takes milliseconds to build
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 class RemoteGate:

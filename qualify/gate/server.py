@@ -13,7 +13,7 @@ from pathlib import Path
 import uvicorn
 from fastapi import FastAPI
 
-from qualify.gate.remote import is_loopback
+from qualify.addresses import is_loopback
 from qualify.gate.service import make_app
 from qualify.gate.store import Store
 from qualify.gate.webhook import deliver_alerts

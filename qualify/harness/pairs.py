@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from qualify.analysis.link_errors import MOST_ROUNDS, Counters, all_carried
+from qualify.analysis.link_errors import LONGEST_AGAIN_S, MOST_ROUNDS, Counters, all_carried
 from qualify.harness.stage import Stage, Step, Supervise
 from qualify.harness.subject import HostUnderTest
 from qualify.hosts import Host
@@ -11,7 +11,6 @@ from qualify.load.peers import Offer, PairsResult, offer, visit, visit_all
 from qualify.load.supervisor import Ending
 
 _PAIRS_SHARE = 0.3
-_LONGEST_AGAIN_S = 120
 _COUNTERS_LAG_S = 1.0
 
 
@@ -62,7 +61,7 @@ def exercise_pairs(host: HostUnderTest, stage: Stage, parts: Sequence[str], seco
 
         for number in range(MOST_ROUNDS if len(offers) > 1 else 0):
             if number == 0 or stage.links.has_suspects:
-                traffic = partial(all_at_once, number, min(max(1, seconds), _LONGEST_AGAIN_S)) if number else each_pair
+                traffic = partial(all_at_once, number, min(max(1, seconds), LONGEST_AGAIN_S)) if number else each_pair
                 before, after = counted(host.hardware, traffic)
                 stage.links.add_round(before, {part: links for part, links in after.items() if part in offers})
         endings = supervise(dict.fromkeys(parts, partial(offer, count=0)))

@@ -46,5 +46,5 @@ class Results(Generic[R]):
 
     def of_siblings(self, gpu: GpuReading) -> list[R]:
         """Those of the GPU's siblings that ran to the end."""
-        endings = (self._endings.get(sibling.part) for sibling in self._host.siblings(gpu))
-        return [ending.result for ending in endings if ending and ending.result and not ending.trouble]
+        finished = self.finished()
+        return [finished[sibling.part] for sibling in self._host.siblings(gpu) if sibling.part in finished]

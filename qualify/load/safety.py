@@ -10,14 +10,8 @@ from qualify.load.orders import Orders
 from qualify.load.supervisor import WATCH_EVERY_S, Crew
 from qualify.model.facility import Facility, Gauges
 from qualify.model.parts import COOLANT, HOST
-from qualify.model.readings import Coolant, Fault, Missing, Reading, Sample, Thermal, known
+from qualify.model.readings import FAULT_CODES, Coolant, Fault, Missing, Reading, Sample, Thermal, known
 
-FAULT_CODES = {
-    "lost": "gpu-lost",
-    "unresponsive": "gpu-unresponsive",
-    "reset-required": "recovery-action",
-    "hidden": "load-unavailable",
-}
 # With the batch of work under way, load ends less than a second after a reading fails to come.
 LEASE_S = WATCH_EVERY_S + 0.6
 

@@ -62,6 +62,15 @@ class Fault:
     reason: str
 
 
+# The finding's code for each kind of `Fault`.
+FAULT_CODES = {
+    "lost": "gpu-lost",
+    "unresponsive": "gpu-unresponsive",
+    "reset-required": "recovery-action",
+    "hidden": "load-unavailable",
+}
+
+
 @dataclass(frozen=True)
 class Ecc:
     """`corrected` and `uncorrectable` count from the GPU's last reset."""

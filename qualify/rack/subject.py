@@ -9,7 +9,7 @@ from itertools import count, cycle
 from typing import Any
 
 from qualify.analysis.isolate import Trial, isolate
-from qualify.analysis.link_errors import MOST_ROUNDS, LinkLedger, sent_bytes
+from qualify.analysis.link_errors import LONGEST_AGAIN_S, MOST_ROUNDS, LinkLedger, sent_bytes
 from qualify.analysis.links import links_up
 from qualify.analysis.ports import rails
 from qualify.firmware.inventory import Inventory, in_rack, with_plant
@@ -29,7 +29,6 @@ from qualify.rack.roster import Roster
 from qualify.rack.tasks import Answer
 
 _TRAFFIC_S = {"health": 20, "burn-in": 600}
-_LONGEST_AGAIN_S = 120
 _UNRATED_GB_S = 100
 _MOST_ATTEMPTS = 3
 _STAGGER_S = 7  # the period of the steps from idle
@@ -106,9 +105,7 @@ class RackUnderTest:
         teams = self._over_nvlink("NCCL over NVLink", ("shift", "all-reduce", "all-to-all"), seconds)
         for _ in range(MOST_ROUNDS - 1):
             if self.links.has_suspects and not any(team.problem for team in teams):
-                self._over_nvlink(
-                    "NCCL again, to see if link errors return", ("shift",), min(seconds, _LONGEST_AGAIN_S)
-                )
+                self._over_nvlink("NCCL again, to see if link errors return", ("shift",), min(seconds, LONGEST_AGAIN_S))
         return teams
 
     @cached_property

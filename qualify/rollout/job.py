@@ -4,7 +4,6 @@ Hosts are asked often, so this imports next to nothing.
 """
 
 import base64
-import fcntl
 import json
 import os
 import subprocess
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import Literal, TextIO
 
 from qualify.child import environment, qualify_command
+from qualify.locks import try_lock
 from qualify.model.errors import InputError
 
 _IDLE_POLL_S, _BUSY_COMMAND_S = 15.0, 120
@@ -53,7 +53,7 @@ def start(job: Job) -> bool:
     try:
         job.folder.mkdir(parents=True, exist_ok=True)
         with (job.folder / "lock").open("a") as lock:
-            if not _take(lock) or (job.folder / "started").exists():
+            if not try_lock(lock) or (job.folder / "started").exists():
                 return False
             for name, text in {**job.files, "started": ""}.items():
                 _write(job.folder / name, text)
@@ -75,7 +75,7 @@ def wait(folder: Path, seconds: float) -> Ending:
         return Ending(state="died", said="its folder is gone")
     until_s, pause_s = time.monotonic() + seconds, 0.02
     with (folder / "lock").open("a") as lock:
-        while not _take(lock):
+        while not try_lock(lock):
             if time.monotonic() > until_s:
                 return Ending(state="running")
             time.sleep(pause_s := min(2, 1.2 * pause_s))
@@ -92,14 +92,6 @@ def _write(path: Path, text: str) -> None:
         file.write(text)
         file.flush()
         os.fsync(file.fileno())
-
-
-def _take(lock: TextIO) -> bool:
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 def _work(job: Job, lock: TextIO) -> None:

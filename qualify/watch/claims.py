@@ -1,6 +1,5 @@
 """Which GPUs the scheduler has given to jobs, as the prolog notes it, and the lock that a patrol holds."""
 
-import fcntl
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -8,6 +7,7 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from qualify.files import write_text
+from qualify.locks import try_lock
 from qualify.model.readings import GpuReading, known
 from qualify.sysfs import read_file
 
@@ -45,17 +45,9 @@ class Claims:
         self._lock.parent.mkdir(parents=True, exist_ok=True)
         deadline = time.monotonic() + wait_s
         with self._lock.open("a") as file:
-            while not (taken := _try_lock(file.fileno())) and time.monotonic() < deadline:
+            while not (taken := try_lock(file)) and time.monotonic() < deadline:
                 time.sleep(0.01)
             yield taken
 
     def _path(self, job: str) -> Path:
         return self._folder / f"job-{quote(job, safe='')}"
-
-
-def _try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

@@ -10,10 +10,9 @@ from qualify.analysis.xid_policy import recovery_action
 from qualify.model.findings import Action, Finding, Severity
 from qualify.model.parts import HOST
 from qualify.model.profile import Profile
-from qualify.model.readings import GpuReading, HostReading, Link, difference, known
+from qualify.model.readings import FAULT_CODES, GpuReading, HostReading, Link, difference, known
 from qualify.watch.messages import Readings
 
-_FAULTS = {"lost": "gpu-lost", "unresponsive": "gpu-unresponsive", "reset-required": "recovery-action"}
 _HOUR_S = 3600
 
 
@@ -48,8 +47,8 @@ class Judge:
             )
 
         if gpu.fault:
-            if gpu.fault.kind in _FAULTS:
-                yield found(_FAULTS[gpu.fault.kind], gpu.fault.reason)
+            if gpu.fault.kind != "hidden":
+                yield found(FAULT_CODES[gpu.fault.kind], gpu.fault.reason)
             return
         repairs, before = gpu.repairs, self._before.get(gpu.part, gpu)
         latched = (

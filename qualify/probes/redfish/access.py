@@ -1,6 +1,5 @@
 """Which BMCs there are, and how to be let in. A password is never on a command line, and never in a message."""
 
-import ipaddress
 import netrc
 import os
 import re
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from qualify.addresses import is_loopback
 from qualify.model.errors import InputError
 from qualify.model.findings import Frozen
 from qualify.model.parts import HOST
@@ -100,13 +100,6 @@ def _vouched(text: str, insecure: bool) -> str:
         named = False
     if not named or url.scheme not in ("http", "https") or url.path.rstrip("/") not in ("", "/redfish", "/redfish/v1"):
         raise InputError(f"--bmc {text!r} is not the address of a BMC, such as https://10.0.3.7")
-    if url.scheme == "http" and not insecure and not _is_loopback(url.hostname or ""):
+    if url.scheme == "http" and not insecure and not is_loopback(url.hostname or ""):
         raise InputError(f"--bmc {text} would send the password in the clear; use https, or --bmc-insecure")
     return f"{url.scheme}://{url.netloc}"
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
