@@ -43,18 +43,22 @@ class Timed(NamedTuple):
     status: int
     seconds: float
     peak_mib: float
+    cpu_s: float = 0
+
+
+def time_command(*arguments: str) -> Timed:
+    """A `qualify` command, from the start of its process to its exit."""
+    began, command = time.perf_counter(), qualify_command(*arguments)
+    with subprocess.Popen(command, env=environment(), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    seconds, cpu_s = time.perf_counter() - began, usage.ru_utime + usage.ru_stime
+    return Timed(os.waitstatus_to_exitcode(status), seconds, usage.ru_maxrss / 1024, cpu_s)
 
 
 def time_run(*options: str, out: Path | None = None, verb: str = "run") -> Timed:
-    """`qualify run` or `qualify rack`, from the start of its process to its exit."""
+    """`qualify run` or `qualify rack`. With no `out`, what it writes is thrown away."""
     with tempfile.TemporaryDirectory() as scratch:
-        began = time.perf_counter()
-        command = qualify_command(verb, *options, "--out", str(out or scratch))
-        with subprocess.Popen(
-            command, env=environment(), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-        ) as process:
-            _, status, usage = os.wait4(process.pid, 0)
-        return Timed(os.waitstatus_to_exitcode(status), time.perf_counter() - began, usage.ru_maxrss / 1024)
+        return time_command(verb, *options, "--out", str(out or scratch))
 
 
 def describe_machine() -> str:

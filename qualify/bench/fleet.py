@@ -1,17 +1,13 @@
 """How the fleet page and the fleet's figures scale, each timed as a whole command on a generated fleet."""
 
-import os
 import random
-import subprocess
 import tempfile
-import time
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import NamedTuple
 
-from qualify.bench.figures import Figure
-from qualify.child import environment, in_forks, qualify_command
+from qualify.bench.figures import Figure, Timed, time_command
+from qualify.child import in_forks
 from qualify.model.findings import Action
 from qualify.model.record import RunRecord
 
@@ -21,12 +17,6 @@ _FAULTY_SHARE = 0.05
 _CAUSES = ("xid-79", "ecc-uncorrectable", "nvlink-errors", "nic-down", "sdc", "cold-plate")
 # Ten times the input may cost this many times as much.
 _MOST_GROWTH = 13
-
-
-class _Cost(NamedTuple):
-    seconds: float
-    cpu_s: float
-    peak_gb: float
 
 
 def measure(racks: int = _RACKS, events: int = _EVENTS) -> Iterator[Figure]:
@@ -42,7 +32,8 @@ def measure(racks: int = _RACKS, events: int = _EVENTS) -> Iterator[Figure]:
                 costs.append(_cost("fleet", "mtbi", str(path), *sizes, "--json"))
             about = f"{events:,} generated starts and ends of faults, in {path.stat().st_size / 1e6:.0f} MB"
             yield Figure(f"mtbi, {form}", costs[1].seconds, "s", f"{about}; {costs[1].cpu_s:.1f} s of CPU", at_most=10)
-            yield Figure(f"mtbi, {form}, peak memory", costs[1].peak_gb, "GB", "of the whole command", at_most=1)
+            peak_gb = costs[1].peak_mib * 2**20 / 1e9
+            yield Figure(f"mtbi, {form}, peak memory", peak_gb, "GB", "of the whole command", at_most=1)
             yield _growth(f"mtbi, {form}, growth", costs, idle)
         costs, page = [], folder / "fleet.html"
         for count in (max(1, racks // 10), racks):
@@ -58,20 +49,17 @@ def measure(racks: int = _RACKS, events: int = _EVENTS) -> Iterator[Figure]:
         yield _growth("fleet page, growth", costs, idle)
 
 
-def _growth(name: str, costs: list[_Cost], idle: _Cost) -> Figure:
+def _growth(name: str, costs: list[Timed], idle: Timed) -> Figure:
     tenth, whole = costs
     about = f"in CPU time, against {tenth.cpu_s:.1f} s for a tenth of the input, and {idle.cpu_s:.1f} s for none"
     return Figure(name, whole.cpu_s / tenth.cpu_s, "x", about, at_most=_MOST_GROWTH)
 
 
-def _cost(*arguments: str) -> _Cost:
-    began = time.perf_counter()
-    command = qualify_command(*arguments)
-    with subprocess.Popen(command, env=environment(), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
+def _cost(*arguments: str) -> Timed:
+    cost = time_command(*arguments)
+    if cost.status:
         raise RuntimeError(f"qualify {' '.join(arguments)} failed")
-    return _Cost(time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e9)
+    return cost
 
 
 def _write_events(path: Path, count: int) -> None:

@@ -71,7 +71,7 @@ def details_of(record: RunRecord, failures: Sequence[Finding]) -> Details:
 def _shown_by_s(record: RunRecord, finding: Finding) -> float:
     """A finding has no time. It had shown by the end of its check's phase, before any load, or by the run's end."""
     phase, steps = PHASES.get(finding.check), record.telemetry.steps if record.telemetry else ()
-    if ends := [step.end_s for step in steps if step.name.split(", round ")[0] == phase]:
+    if ends := [step.end_s for step in steps if step.phase == phase]:
         return max(ends)
     taken = [m for check in record.checks if check.name == finding.check for m in check.measurements]
     before, after = ({(m.name, m.part, m.value) for m in taken if m.after_load is later} for later in (False, True))

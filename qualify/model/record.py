@@ -161,6 +161,11 @@ class Step(Frozen):
     start_s: float
     end_s: float
 
+    @property
+    def phase(self) -> str:
+        """Its name without the number of its round."""
+        return self.name.split(", round ")[0]
+
 
 class ClockEvent(Frozen):
     """A slowdown, and the numbers of the intervals in which it was seen."""

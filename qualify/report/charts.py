@@ -136,7 +136,7 @@ def event_lines(record: RunRecord) -> list[str]:
 
 def _phases(telemetry: Telemetry) -> list[tuple[str, float, float]]:
     """A phase's rounds are one phase."""
-    runs = [(name, list(steps)) for name, steps in groupby(telemetry.steps, lambda s: s.name.split(", round ")[0])]
+    runs = [(name, list(steps)) for name, steps in groupby(telemetry.steps, lambda step: step.phase)]
     return [(name, steps[0].start_s, steps[-1].end_s) for name, steps in runs]
 
 
