@@ -5,6 +5,7 @@ from collections import Counter
 from qualify.harness import FAIL
 from qualify.harness.sheet import Sheet
 from qualify.model.findings import Verdict
+from qualify.model.parts import outermost
 from qualify.model.readings import Fabric, Missing
 from qualify.rack.record import from_host
 from qualify.rack.subject import RackUnderTest as Rack
@@ -42,9 +43,7 @@ def test_domain_has_one_clique(rack: Rack, sheet: Sheet) -> None:
         return
     for part, clique in cliques.items():
         if clique != usual:
-            sheet.report(
-                "clique-split", FAIL, f"{part} has {clique}, and the others {usual}", part=part.partition("/")[0]
-            )
+            sheet.report("clique-split", FAIL, f"{part} has {clique}, and the others {usual}", part=outermost(part))
 
 
 def test_every_host_passes(rack: Rack, sheet: Sheet) -> None:

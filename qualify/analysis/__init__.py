@@ -1,1 +1,1 @@
-"""Pure functions from readings to findings."""
+"""Pure functions from readings to findings and figures."""

@@ -43,24 +43,20 @@ class LinkLedger:
                 if not (earlier.up and link.up):
                     self._down.add(part)
                     continue
-                sent, received = (
-                    _gain(earlier.sent_bytes, link.sent_bytes),
-                    _gain(earlier.received_bytes, link.received_bytes),
-                )
+                sent = _gain(earlier.sent_bytes, link.sent_bytes)
+                received = _gain(earlier.received_bytes, link.received_bytes)
                 errors, recoveries = _gain(earlier.errors, link.errors), _gain(earlier.recoveries, link.recoveries)
                 bad = recoveries > 0 or errors > 1 + self._ber * 8 * received
                 # A link that carried nothing, or counts nothing, has shown nothing.
-                shown = min(sent, received) > _IDLE_BYTES and (known(link.errors), known(link.recoveries)) != (
-                    None,
-                    None,
-                )
+                counts = known(link.errors) is not None or known(link.recoveries) is not None
+                shown = min(sent, received) > _IDLE_BYTES and counts
                 account.speed_gb_s, account.driver_ber = known(link.speed_gb_s), known(link.ber)
-                account.sent_bytes, account.received_bytes = (
-                    account.sent_bytes + sent,
-                    account.received_bytes + received,
-                )
-                account.errors, account.recoveries = account.errors + errors, account.recoveries + recoveries
-                account.rounds, account.bad_rounds = account.rounds + (shown or bad), account.bad_rounds + bad
+                account.sent_bytes += sent
+                account.received_bytes += received
+                account.errors += errors
+                account.recoveries += recoveries
+                account.rounds += shown or bad
+                account.bad_rounds += bad
                 if bad:
                     self._unsettled.add(part)
                 elif shown:

@@ -7,7 +7,7 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 from qualify.model.facility import Gauges
-from qualify.model.parts import HOST, is_cooling_unit
+from qualify.model.parts import HOST, holder_of, is_cooling_unit
 from qualify.model.readings import known
 
 EVERY_S = 2.0
@@ -54,7 +54,7 @@ class Trend:
         self._last_s, rounds = at_s, defaultdict[str, dict[str, tuple[float, float | None, float | None]]](dict)
         for part, own in gauges.values.items():
             if (delivered := own.get("current_a", own.get("output_w"))) is not None:
-                rounds[part.rpartition("/")[0] or HOST][part] = delivered, own.get("output_v"), own.get("output_w")
+                rounds[holder_of(part)][part] = delivered, own.get("output_v"), own.get("output_w")
             elif is_cooling_unit(part):
                 self.add_loop(part, dict(own))
         for owner, supplies in rounds.items() if self._count % self._stride == 0 else ():

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from qualify.model.errors import InputError
 from qualify.model.findings import Verdict
+from qualify.model.parts import outermost
 from qualify.model.plans import PLANS
 from qualify.sim.faults import FAULTS
 from qualify.sim.gpu import number_from
@@ -74,7 +75,7 @@ class Case(NamedTuple):
         while len(injections) < {HEALTHY: 0, TWO_AT_ONCE: 2}.get(self.fault, 1):
             fault = chance.choice([*RACK_FAULTS, *_ON_A_TRAY]) if self.fault == TWO_AT_ONCE else self.fault
             part = chance.choice(_parts(fault, platform, self.in_a_rack))  # two are never on one tray or switch
-            injections[part.partition("/")[0]] = f"{fault}@{part}" + (f":{size:g}" if size != 1 else "")
+            injections[outermost(part)] = f"{fault}@{part}" + (f":{size:g}" if size != 1 else "")
         faults = tuple(injections.values())
         return Trial(platform, self.plan, chance.randrange(10**9), faults, self.in_a_rack, self.with_history)
 

@@ -5,11 +5,11 @@ from statistics import median
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import binom, binomtest
+from scipy.stats import binom
 
+from qualify.analysis.intervals import TAIL, share_interval
 from qualify.model.findings import Frozen
 
-_TAIL = 0.025
 # Each is the one before over the square root of two, from 1 to 0.001.
 SIZES = tuple(float(f"{2 ** (-step / 2):.2g}") for step in range(21))
 # The curves that are weighed: the size that is caught half of the time, and how gradually that changes.
@@ -28,19 +28,18 @@ class Share(Estimate):
 
 
 def share_of(outcomes: Sequence[bool]) -> Share | None:
-    """With Clopper and Pearson's interval, which never claims too much."""
     if not outcomes:
         return None
     count, of = sum(outcomes), len(outcomes)
-    interval = binomtest(count, of).proportion_ci(1 - 2 * _TAIL)
-    return Share(value=count / of, low=interval.low, high=interval.high, count=count, of=of)
+    low, high = share_interval(count, of)
+    return Share(value=count / of, low=low, high=high, count=count, of=of)
 
 
 def median_of(values: Sequence[float]) -> Estimate | None:
     """The interval is between two of the values. With under six, it is all of their range, and less than 95%."""
     if not values:
         return None
-    ordered, outer = sorted(values), max(0, int(binom.ppf(_TAIL, len(values), 0.5)) - 1)
+    ordered, outer = sorted(values), max(0, int(binom.ppf(TAIL, len(values), 0.5)) - 1)
     return Estimate(value=median(ordered), low=ordered[outer], high=ordered[-1 - outer])
 
 
@@ -55,7 +54,7 @@ def size_caught(share: float, trials: Sequence[tuple[float, bool]]) -> Estimate:
         log_likelihood -= np.logaddexp(0, (_MIDDLES - np.log(size)) / _WIDTHS * (1 if caught else -1))
     sizes = np.exp(_MIDDLES + _WIDTHS * np.log(share / (1 - share))).ravel()
     weights = np.exp(log_likelihood - log_likelihood.max()).ravel()
-    low, value, high = np.quantile(sizes, (_TAIL, 0.5, 1 - _TAIL), weights=weights, method="inverted_cdf")
+    low, value, high = np.quantile(sizes, (TAIL, 0.5, 1 - TAIL), weights=weights, method="inverted_cdf")
     return Estimate(value=value, low=low, high=high)
 
 

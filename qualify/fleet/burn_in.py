@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qualify.fleet.estimates import TAIL, Floats, count_interval, survival
+from qualify.analysis.intervals import TAIL
+from qualify.fleet.estimates import Floats, count_interval, survival
 from qualify.fleet.runs import Run, standing_faults
 from qualify.model.findings import Frozen
 

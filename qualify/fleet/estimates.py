@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
+from qualify.analysis.intervals import TAIL, share_interval
 from qualify.model.findings import Frozen
 
 Floats = NDArray[np.float64]
 
-TAIL = 0.025
 _SIGMA_PER_MAD = 1.4826
 _LEAST_PERIODS = 8
 
@@ -31,13 +31,8 @@ class Share(Frozen):
 
 
 def share(count: int, of: int) -> Share:
-    return Share(
-        count=count,
-        of=of,
-        share=count / of if of else None,
-        low=special.betaincinv(count, of - count + 1, TAIL) if count else 0,
-        high=special.betaincinv(count + 1, of - count, 1 - TAIL) if count < of else 1,
-    )
+    low, high = share_interval(count, of)
+    return Share(count=count, of=of, share=count / of if of else None, low=low, high=high)
 
 
 def count_interval(count: float, dispersion: float = 1) -> tuple[float, float]:

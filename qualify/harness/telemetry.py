@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from qualify.analysis.slowdowns import SLOWDOWNS
 from qualify.load.safety import Tick
 from qualify.model.facility import Gauges
-from qualify.model.parts import COOLANT, HOST, RACK
+from qualify.model.parts import COOLANT, RACK, holder_of
 from qualify.model.readings import Missing, known
 from qualify.model.record import ClockEvent, Series, Step, Telemetry
 
@@ -65,7 +65,7 @@ class Trace:
         for part, values in gauges.values.items():
             for name, value in values.items():
                 if name in _GAUGED and part != COOLANT:
-                    owner = part.rpartition("/")[0] or HOST if name == "output_v" else part
+                    owner = holder_of(part) if name == "output_v" else part
                     self._take(self._number, owner, name, [value])
         if not isinstance(gauges.rack_w, Missing):
             self._take(self._number, RACK, "power_w", [gauges.rack_w])

@@ -32,6 +32,16 @@ def tray_of(part: str) -> str | None:
     return found[0] if (found := re.match(r"tray\d+", part)) else None
 
 
+def outermost(part: str) -> str:
+    """`shelf1` for `shelf1/psu3`, and `tray03` for `tray03/gpu2/link7`."""
+    return part.partition("/")[0]
+
+
+def holder_of(part: str) -> str:
+    """`shelf1` for `shelf1/psu3`, and the host for `psu3`."""
+    return part.rpartition("/")[0] or HOST
+
+
 def in_tray(tray: str, part: str) -> str:
     """A host's part, as a rack names it."""
     return tray if part == HOST else f"{tray}/{part}"

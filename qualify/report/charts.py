@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from qualify.model.findings import Severity
-from qualify.model.parts import natural_order
+from qualify.model.parts import natural_order, outermost
 from qualify.model.record import RunRecord, Series, Telemetry
 from qualify.model.schedule import CYCLE_S, RAMP_S
 from qualify.report.measurements import numbers
@@ -168,7 +168,7 @@ def _chart(
         across = (round(10 * window.place((n + 0.5) * interval_s)) for n in shown)
         return [None if y is None else f"{x} {round(10 * height(y))}" for x, y in zip(across, readings, strict=True)]
 
-    faulty = {f.part.partition("/")[0] for f in record.findings if f.severity is not Severity.INFO} & parts
+    faulty = {outermost(f.part) for f in record.findings if f.severity is not Severity.INFO} & parts
     lines = [
         Line(s.part, _path(points(s.mean[n] for n in shown)), number % _STYLES, s.part in faulty, s.part not in faulty)
         for number, s in enumerate(group)

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from qualify.model.findings import Finding, Severity
-from qualify.model.parts import natural_order
+from qualify.model.parts import natural_order, outermost
 from qualify.model.record import LinkState, RunRecord
 from qualify.report.maps import domain_of, switch_trays
 
@@ -31,9 +31,7 @@ class Cabinet(NamedTuple):
 def cabinets(record: RunRecord) -> list[Cabinet]:
     """Compute trays count upwards, around the switch trays. With no known domain, the hosts are just stacked."""
     domain, trays = domain_of(record.platform or record.profile), _trays(record)
-    known = {
-        part.partition("/")[0] for part in (*(e.part for e in record.equipment), *(f.part for f in record.findings))
-    }
+    known = {outermost(part) for part in (*(e.part for e in record.equipment), *(f.part for f in record.findings))}
     shelves, cooling, switches, cartridges = (
         sorted((part for part in known if re.fullmatch(rf"{kind}\d*", part)), key=natural_order)
         for kind in ("shelf", "cdu", "switch", "cartridge")
@@ -82,7 +80,7 @@ def _trays(record: RunRecord) -> list[Unit]:
 
 
 def _unit(record: RunRecord, part: str, name: str, state: str, presence: str = "present") -> Unit:
-    findings = [f for f in record.findings if f.part.partition("/")[0] == part and f.severity is not Severity.INFO]
+    findings = [f for f in record.findings if outermost(f.part) == part and f.severity is not Severity.INFO]
     if findings:
         state = max((f.severity for f in findings), key=lambda severity: severity.rank).value
     elif state in ("fail", "warn"):

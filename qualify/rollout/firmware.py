@@ -14,7 +14,7 @@ from qualify.firmware.plan import Need, Update, need_of
 from qualify.gate.answers import Status
 from qualify.model.errors import InputError, UnreachableError
 from qualify.model.findings import Action
-from qualify.model.parts import is_shelf
+from qualify.model.parts import is_shelf, outermost
 from qualify.model.record import Component
 from qualify.probes.redfish.polled import PolledFacility
 from qualify.probes.redfish.tree import RedfishError
@@ -129,7 +129,7 @@ class Firmware:
         steps: dict[str, dict[Image, list[str | None]]] = {}
         for update in need.updates:
             device, image = (
-                name if need.scope == "node" else update.part.partition("/")[0],
+                name if need.scope == "node" else outermost(update.part),
                 _image(bundle, name, update),
             )
             if image not in self._paths:

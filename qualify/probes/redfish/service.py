@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
 
 from qualify.model.facility import NO_BMC, NO_METER, Gauges, Plant, SwitchPort, Worked
-from qualify.model.parts import COOLANT, HOST, is_shelf
+from qualify.model.parts import COOLANT, HOST, holder_of, is_shelf, outermost
 from qualify.model.readings import Missing, Reading, known
 from qualify.probes.redfish.cooling import survey_cooling
 from qualify.probes.redfish.inventory import survey_inventory
@@ -127,14 +127,14 @@ def gauges_of(services: Sequence[Service], lacking: Missing) -> Gauges:
     summed: dict[str, float] = {}
     for part, own in values.items():
         if (watts := own.get("input_w", own.get("output_w"))) is not None:
-            owner = part.rpartition("/")[0] or HOST
+            owner = holder_of(part)
             summed[owner] = summed.get(owner, 0) + watts
     for owner, watts in summed.items():
         values.setdefault(owner, {}).setdefault("power_w", watts)
     metered = [own["power_w"] for part, own in values.items() if is_shelf(part) and "power_w" in own]
     rack_w: Reading[float] = sum(metered) if metered else NO_METER
     if mute := sorted(part for part in silent if is_shelf(part) and "power_w" not in values.get(part, ())):
-        mute = [part for part in mute if "/" not in part or part.partition("/")[0] not in values]
+        mute = [part for part in mute if "/" not in part or outermost(part) not in values]
         rack_w = Missing("error", f"{mute[0]} gives no readings") if mute else rack_w
     return Gauges(values, leaks, rack_w, _NO_SENSOR if any(s.name == HOST for s in services) else lacking)
 
